@@ -16,5 +16,9 @@ dependencies:
   - cli11=2.7.2
   - indicators=2.3
   - nlohmann_json=3.12
+  - prometheus-cpp=1.3.0
+  - cpp-httplib=0.43.2
+  - nanobind=2.12.0
   - python=3.12
+  - numpy=2
   - scikit-learn=1
