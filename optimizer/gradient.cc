@@ -79,6 +79,26 @@ void SumRowsOf(size_t dim, const std::byte* rows, absl::Span<const uint32_t> pla
   }
 }
 
+template <typename T>
+void AddScaledRowsOf(size_t dim, double scale, const std::byte* rows,
+                     absl::Span<const uint32_t> places, std::byte* sums) {
+  const hn::ScalableTag<T> d;
+  const auto factor = hn::Set(d, static_cast<T>(scale));
+  for (const uint32_t place : places) {
+    std::byte* sum = sums + ((place & ~kFirstRow) * dim * sizeof(T));
+    ForEachVector(d, dim, [&](auto access, size_t offset) HWY_ATTR {
+      access.Store(Fma(factor, access.Load(rows + offset), access.Load(sum + offset)),
+                   sum + offset);
+    });
+    rows += dim * sizeof(T);
+  }
+}
+
+void AddScaledRowsOnTarget(bool wide, size_t dim, double scale, const std::byte* rows,
+                           absl::Span<const uint32_t> places, std::byte* sums) {
+  (wide ? AddScaledRowsOf<double> : AddScaledRowsOf<float>)(dim, scale, rows, places, sums);
+}
+
 bool IsSafeOnTarget(bool wide, Bytes gradient) {
   return wide ? IsSafe<double>(gradient) : IsSafe<float>(gradient);
 }
@@ -123,6 +143,7 @@ HWY_EXPORT(IsSafeOnTarget);
 HWY_EXPORT(NormsOnTarget);
 HWY_EXPORT(AddOnTarget);
 HWY_EXPORT(SumRowsOnTarget);
+HWY_EXPORT(AddScaledRowsOnTarget);
 HWY_EXPORT(GatherRowsOnTarget);
 
 bool IsSafeGradient(v1::ElementType type, Bytes gradient) {
@@ -159,6 +180,11 @@ void Fill(v1::ElementType type, double value, MutableBytes out) {
 void SumRows(v1::ElementType type, size_t dim, const std::byte* rows,
              absl::Span<const uint32_t> places, std::byte* sums) {
   HWY_DYNAMIC_DISPATCH(SumRowsOnTarget)(type, dim, rows, places, sums);
+}
+
+void AddScaledRows(v1::ElementType type, size_t dim, double scale, const std::byte* rows,
+                   absl::Span<const uint32_t> places, std::byte* sums) {
+  HWY_DYNAMIC_DISPATCH(AddScaledRowsOnTarget)(type == v1::FLOAT64, dim, scale, rows, places, sums);
 }
 
 void GatherRows(size_t row_bytes, const std::byte* rows, absl::Span<const uint32_t> places,

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "proto/bytes.h"
+#include "proto/layout.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd {
@@ -43,6 +44,16 @@ inline constexpr uint32_t kFirstRow = 1U << 31;
 // Sums each row i of `rows`, in order, into row `places[i] & ~kFirstRow` of `sums`.
 void SumRows(v1::ElementType type, size_t dim, const std::byte* rows,
              absl::Span<const uint32_t> places, std::byte* sums);
+
+// Adds `scale` times each row i of `rows`, in order, to row `places[i] & ~kFirstRow` of `sums`,
+// with one rounding. Only for floats.
+void AddScaledRows(v1::ElementType type, size_t dim, double scale, const std::byte* rows,
+                   absl::Span<const uint32_t> places, std::byte* sums);
+
+// sum += scale * values
+inline void AddScaled(v1::ElementType type, double scale, Bytes values, std::byte* sum) {
+  AddScaledRows(type, values.size() / SizeOf(type), scale, values.data(), {0}, sum);
+}
 
 // Copies row `places[i] & ~kFirstRow` of `rows` to row i of `out`.
 void GatherRows(size_t row_bytes, const std::byte* rows, absl::Span<const uint32_t> places,

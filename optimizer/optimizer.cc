@@ -43,7 +43,7 @@ absl::Status CheckCombination(const v1::OptimizerConfig& config, const Rule& rul
   return CheckSchedule("momentum_schedule", config.momentum_schedule());
 }
 
-double ClipScale(double norm, double limit) { return limit > 0 && norm > limit ? limit / norm : 1; }
+double ScaleTo(double norm, double limit) { return limit > 0 && norm > limit ? limit / norm : 1; }
 
 }  // namespace
 
@@ -85,7 +85,8 @@ double Optimizer::Rate(const Ticket& ticket) const {
   const double rate = ticket.lr ? *ticket.lr
                                 : ScheduledValue(config_.lr_schedule(), rule_.lr, StepClock(ticket),
                                                  ticket.samples_before);
-  return rate * config_.lr_multiplier() / (1 + (config_.lr_decay() * static_cast<double>(before)));
+  return rate * ticket.damping * config_.lr_multiplier() /
+         (1 + (config_.lr_decay() * static_cast<double>(before)));
 }
 
 void Optimizer::SetMomentum(const Ticket& ticket, Moment& now) const {
@@ -103,6 +104,11 @@ void Optimizer::SetMomentum(const Ticket& ticket, Moment& now) const {
   if (cntk.unit_gain()) now.gain = 1 - now.momentum;
 }
 
+double Optimizer::ClipScale(Norms norms) const {
+  return std::min(ScaleTo(norms.l2, config_.clip_norm()),
+                  ScaleTo(norms.l1, config_.clip_l1_norm()));
+}
+
 Step Optimizer::Prepare(const Ticket& ticket) const {
   Moment now{.wide = type_ == v1::FLOAT64,
              .t = static_cast<double>(ticket.step),
@@ -111,8 +117,7 @@ Step Optimizer::Prepare(const Ticket& ticket) const {
   if (config_.cntk().lr_unit() == v1::CntkConvention::PER_MINIBATCH) now.rate /= now.samples;
   SetMomentum(ticket, now);
 
-  const double scale = std::min(ClipScale(ticket.norms.l2, config_.clip_norm()),
-                                ClipScale(ticket.norms.l1, config_.clip_l1_norm()));
+  const double scale = ClipScale(ticket.norms);
   Step step{.gradient_scale = config_.maximize() ? -scale : scale,
             .clip_value = config_.clip_value(),
             .weight_decay = rule_.weight_decay * config_.weight_decay_multiplier(),

@@ -26,6 +26,8 @@ struct Ticket {
   std::optional<double> lr;
   // Of the whole gradient. Read only if the optimizer clips by norm.
   Norms norms;
+  // Multiplies the rate.
+  double damping = 1;
 };
 
 // Immutable, and so thread-safe.
@@ -56,6 +58,9 @@ class Optimizer {
   double base_rate() const { return rule_.lr; }
   // The rate of a step, before CNTK's division by the sample count.
   double Rate(const Ticket& ticket) const;
+
+  // The factor that brings a gradient with these norms within the clipping limits.
+  double ClipScale(Norms norms) const;
 
   // Only for a trainable tensor.
   Step Prepare(const Ticket& ticket) const;

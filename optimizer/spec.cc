@@ -41,6 +41,22 @@ absl::Status CheckShape(const v1::Definition& definition) {
   return absl::OkStatus();
 }
 
+// A mode that changes nothing is left out, so that two which mean the same are equal.
+absl::Status SettleMode(v1::Definition& definition) {
+  const v1::Mode& mode = definition.mode();
+  if (const absl::Status checked = CheckMode(mode); !checked.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("mode.", checked.message()));
+  }
+  if (mode.kind() == v1::Mode::ASYNC && mode.on_stale() == v1::Mode::APPLY) {
+    definition.clear_mode();
+  } else if (definition.optimizer().rule_case() == v1::OptimizerConfig::RULE_NOT_SET) {
+    return absl::InvalidArgumentError("a mode is for gradients, and so needs an optimizer");
+  } else {
+    FillDefaults(*definition.mutable_mode());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Spec> Build(v1::Definition definition) {
   if (definition.ByteSizeLong() > kMaxDefinitionBytes) {
     return absl::InvalidArgumentError(
@@ -65,6 +81,7 @@ absl::StatusOr<Spec> Build(v1::Definition definition) {
   FillDefaults(*definition.mutable_optimizer());
   if (definition.has_init()) FillDefaults(*definition.mutable_init());
   if (alias) definition.clear_optimizer();
+  RETURN_IF_ERROR(SettleMode(definition));
 
   const size_t row_length =
       definition.shape().empty() ? definition.dim() : *definition.shape().rbegin();
@@ -83,6 +100,25 @@ absl::StatusOr<Spec> Build(v1::Definition definition) {
 }
 
 }  // namespace
+
+absl::Status CheckMode(const v1::Mode& mode) {
+  const bool async = mode.kind() == v1::Mode::ASYNC;
+  const bool sync = mode.kind() == v1::Mode::SYNC;
+  const std::initializer_list<std::pair<bool, std::string_view>> mistakes = {
+      {!sync && mode.reduction() != v1::Mode::MEAN, "reduction goes only with SYNC"},
+      {!sync && mode.quorum() > 0, "quorum goes only with SYNC"},
+      {async && mode.trainers() > 0, "trainers goes only with SYNC and BOUNDED"},
+      {!async && mode.on_stale() != v1::Mode::APPLY, "on_stale goes only with ASYNC"},
+      {mode.staleness() > 0 && mode.kind() != v1::Mode::BOUNDED &&
+           mode.on_stale() == v1::Mode::APPLY,
+       "staleness needs BOUNDED, or an on_stale of DROP or DAMP"},
+      {mode.trainers() > 0 && mode.quorum() > mode.trainers(),
+       "quorum must not be above trainers"}};
+  for (const auto& [made, message] : mistakes) {
+    if (made) return absl::InvalidArgumentError(message);
+  }
+  return CheckRange("trainers", mode.trainers(), absl::StrCat("[0, ", kMaxRanks, "]"));
+}
 
 absl::StatusOr<Spec> Spec::Create(v1::Definition definition) {
   RETURN_IF_ERROR(CheckTensorName(definition.name()));

@@ -12,6 +12,9 @@
 
 namespace paramd {
 
+// Checks what the ranges of single fields cannot say. An error starts with the field.
+absl::Status CheckMode(const v1::Mode& mode);
+
 // A checked definition, and everything that follows from it.
 struct Spec {
   // InvalidArgument names the tensor, and the field or limit at fault.
@@ -28,6 +31,15 @@ struct Spec {
   }
   // A row of a table with its id and its optimizer state, in memory and in a state stream.
   size_t StoredRowBytes() const { return sizeof(uint64_t) + StoredBytes(layout.dim); }
+  // A block's weights, and perhaps its optimizer state.
+  size_t BlockBytes(uint64_t block, bool with_state) const {
+    return with_state ? StoredBytes(layout.BlockElements(block)) : layout.BlockBytes(block);
+  }
+
+  const v1::Mode& mode() const { return definition.mode(); }
+  // Whether its trainers wait for each other.
+  bool has_team() const { return mode().kind() != v1::Mode::ASYNC; }
+
   absl::Status CheckTrainable() const;
   // For a second name: whether it can be one for `target`.
   absl::Status CheckShares(const v1::Definition& target) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -43,6 +44,20 @@ absl::Status CheckProtocol(uint32_t theirs) {
                       "upgrade the older end",
                       theirs, kVersion, kProtocolVersion));
 }
+
+absl::Status CheckRank(uint32_t rank) {
+  if (rank < kMaxRanks) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the rank is ", rank, "; it must be below ", kMaxRanks));
+}
+
+absl::Status CheckRecord(std::string_view record) {
+  if (record.size() <= kMaxRecordBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the record has ", record.size(), " bytes; the limit is ", kMaxRecordBytes));
+}
+
+uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
 
 std::string Quoted(std::string_view text) {
   const std::string_view shown = text.substr(0, kMaxNameBytes);

@@ -28,6 +28,8 @@ inline constexpr size_t kMaxDefinitionBytes = size_t{64} << 10;
 inline constexpr int kMaxTensors = 50'000;
 inline constexpr size_t kMaxCatalogBytes = size_t{32} << 20;
 inline constexpr size_t kMaxShards = 1024;
+inline constexpr uint32_t kMaxRanks = 16'384;
+inline constexpr size_t kMaxRecordBytes = size_t{4} << 10;
 
 // Accepts any UTF-8 text of a sensible length without control characters.
 absl::Status CheckTensorName(std::string_view name);
@@ -37,6 +39,12 @@ absl::Status CheckPlainName(std::string_view what, std::string_view name);
 
 // Accepts our own protocol version, and 0 from a caller that states none.
 absl::Status CheckProtocol(uint32_t theirs);
+
+absl::Status CheckRank(uint32_t rank);
+absl::Status CheckRecord(std::string_view record);
+
+// A random number other than 0.
+uint64_t RandomId();
 
 // Returns a user's text in quotes, shortened and escaped, so that it is safe in a log or a message.
 std::string Quoted(std::string_view text);

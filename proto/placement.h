@@ -12,6 +12,9 @@ namespace paramd {
 inline constexpr int kSlotBits = 12;
 inline constexpr uint32_t kSlots = 1U << kSlotBits;
 
+// The shard that holds slot 0.
+inline constexpr uint32_t kLeader = 0;
+
 // 2^64 divided by the golden ratio.
 inline constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
 

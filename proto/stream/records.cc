@@ -137,7 +137,8 @@ absl::StatusOr<std::optional<RecordReader::Record>> RecordReader::NextPage() {
   const absl::MutexLock lock(mu_);
   if (ended_) return std::nullopt;
   ASSIGN_OR_RETURN(const Record record, Next());
-  if (record.header.kind == RecordKind::kPage) return record;
+  if (record.header.kind == RecordKind::kPage || record.header.kind == RecordKind::kBuffered)
+    return record;
   if (record.header.kind != RecordKind::kEnd || record.header.size != 0) {
     return Damaged(absl::StrCat("the record at byte ", record.offset, " is of no known kind"));
   }

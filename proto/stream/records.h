@@ -27,6 +27,7 @@ enum class RecordKind : uint32_t {  // NOLINT(performance-enum-size): the size i
   kEnd = 3,
   kManifest = 4,
   kLedger = 5,
+  kBuffered = 6,
 };
 
 // What stands before each payload.
@@ -86,7 +87,7 @@ class RecordReader {
   // Reads the first record, which must be of `kind`, into `message`.
   absl::Status Start(RecordKind kind, google::protobuf::MessageLite& message);
 
-  // The next page, or nothing at the end of the file. Each must then be read.
+  // The next page, buffered or not, or nothing at the end of the file. Each must then be read.
   absl::StatusOr<std::optional<Record>> NextPage();
 
   // Reads and checks a payload. `out` has the record's size.

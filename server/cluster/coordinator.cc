@@ -5,7 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -51,6 +50,22 @@ Request::Drain PushesToCatchUp(const Answers& held, uint32_t shard) {
   return drain;
 }
 
+// A leader that stops part way through a cut can leave some shards with a verdict, and some
+// without.
+Request::Adopt NewestVerdicts(const Answers& answers) {
+  std::map<std::string_view, const v1::JobState*> newest;
+  for (const v1::PeerResponse& answer : answers) {
+    for (const v1::JobState& job : answer.jobs()) {
+      if (job.verdict().number() == 0) continue;
+      const v1::JobState*& best = newest[job.job()];
+      if (best == nullptr || job.verdict().number() > best->verdict().number()) best = &job;
+    }
+  }
+  Request::Adopt adopt;
+  for (const auto& [name, job] : newest) *adopt.add_verdicts() = *job;
+  return adopt;
+}
+
 // Leaves out what a crashed shard counts, unless all have crashed.
 Answers TrustedCounts(const Answers& drained) {
   Answers trusted(1);
@@ -83,6 +98,7 @@ std::vector<v1::TensorState> MergeTensors(const Answers& answers) {
                .first->second.mutable_info();
       info.set_step(std::max(info.step(), state.info().step()));
       info.set_samples(std::max(info.samples(), state.info().samples()));
+      info.set_version(std::max(info.version(), state.info().version()));
       info.set_lost(info.lost() || state.info().lost());
     }
   }
@@ -161,13 +177,16 @@ absl::Status Coordinator::Settle() {
   ++settlings_;
   if (ledger_.version() == 0) {
     v1::Ledger first;
-    first.set_cluster(absl::Uniform<uint64_t>(absl::BitGen()) | 1);
+    first.set_cluster(RandomId());
     RETURN_IF_ERROR(Record(first, /*addition=*/false));
   }
   // Shards load their state here, before anything is held.
   Request::Adopt adopt;
   *adopt.mutable_ledger() = ledger_;
-  RETURN_IF_ERROR(SendAdopt(std::move(adopt)).status());
+  ASSIGN_OR_RETURN(const Answers loaded, SendAdopt(std::move(adopt)));
+  if (Request::Adopt missed = NewestVerdicts(loaded); !missed.verdicts().empty()) {
+    RETURN_IF_ERROR(SendAdopt(std::move(missed)).status());
+  }
   RETURN_IF_ERROR(RunCut("", /*settle=*/true, [&](const Answers& drained) {
                     return DecideSettling(drained);
                   }).status());
@@ -197,6 +216,11 @@ Request::Act Coordinator::DecideSettling(const Answers& drained) const {
     loss.set_unix_micros(now);
     loss.set_description(absl::StrJoin(sentences, "; "));
     spdlog::error("job {}: {}", Quoted(job), loss.description());
+  }
+  // A crash takes versions back. The loss's number, a time in microseconds, is above them all.
+  for (v1::TensorState& counts : *act.mutable_counts()) {
+    if (accounts.contains(counts.job()))
+      counts.mutable_info()->set_version(next.losses().at(counts.job()).number());
   }
   return act;
 }

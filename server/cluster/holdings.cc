@@ -19,6 +19,17 @@ uint64_t RowsIn(SlotRange slots, const v1::StreamHeader& header, const v1::Tenso
   return static_cast<uint64_t>(absl::uint128(table.rows()) * shared / (saved.end - saved.first));
 }
 
+// A round holds a gradient from each trainer.
+absl::Status CheckRoomForRounds(const Tensor& tensor) {
+  const Spec& spec = tensor.spec();
+  const MemoryBudget& budget = tensor.budget();
+  const uint64_t bytes =
+      tensor.bytes() / (1 + spec.optimizer.states().size()) * spec.mode().trainers();
+  if (spec.mode().kind() != v1::Mode::SYNC || budget.used() + bytes <= budget.limit())
+    return absl::OkStatus();
+  return budget.Refusal("a round of " + Quoted(spec.name()), bytes);
+}
+
 Entry Stamped(const v1::CatalogEntry& wanted, uint32_t shard, Entry entry) {
   entry.generation = wanted.generation();
   entry.origin = OriginOn(wanted, shard);
@@ -121,10 +132,11 @@ absl::Status Holdings::MatchDrafts(const Entries& drafts, v1::PeerResponse& resp
       ASSIGN_OR_RETURN(
           std::shared_ptr<Tensor> tensor,
           Tensor::Create(std::move(spec), options_.slots(), budget_, Tensor::Start::kFresh));
-      Install(draft, {.tensor = std::move(tensor)});
+      RETURN_IF_ERROR(CheckRoomForRounds(*tensor));
+      Install(draft, Entry(std::move(tensor)));
     }
     jobs_.Find(draft.job()).EditCatalog([&](Catalog& catalog) {
-      if ((*catalog.Find({}, draft.generation()))->tensor->lost())
+      if (catalog.Find(draft.generation())->tensor->lost())
         response.add_incomplete(draft.generation());
       return false;
     });

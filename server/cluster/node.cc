@@ -14,7 +14,6 @@
 namespace paramd {
 namespace {
 
-constexpr uint32_t kLeader = 0;
 constexpr absl::Duration kJoinTimeout = absl::Seconds(10);
 
 }  // namespace
@@ -27,6 +26,8 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, FileSystem
   node->registrar_ =
       std::make_unique<Registrar>(node->options_, *node->shard_, *node->coordinator_);
   node->snapshots_ = std::make_unique<Snapshots>(node->options_, *node->coordinator_);
+  node->referee_ =
+      std::make_unique<Referee>(node->options_, *node->shard_, *node->coordinator_, network);
   return node;
 }
 
@@ -36,6 +37,7 @@ Node::~Node() {
 
 void Node::Start(std::function<void()> on_serving) {
   joiner_ = std::thread([this, on_serving = std::move(on_serving)] { StayJoined(on_serving); });
+  watcher_ = std::thread([this] { referee_->Watch(halted_); });
   if (options_.shard == kLeader && options_.snapshot_interval > absl::ZeroDuration()) {
     saver_ = std::thread([this] { SavePeriodically(); });
   }
@@ -46,7 +48,7 @@ void Node::Halt() {
   halted_.Notify();
   shard_->Interrupt();
   network_.Close();
-  for (std::thread* thread : {&joiner_, &saver_}) {
+  for (std::thread* thread : {&joiner_, &saver_, &watcher_}) {
     if (thread->joinable()) thread->join();
   }
 }
@@ -129,9 +131,11 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
     }
     return mismatch;
   }
-  if (!request.has_join()) return shard_->Handle(request, response);
+  if (!request.has_join() && !request.has_review()) return shard_->Handle(request, response);
   if (options_.shard != kLeader)
     return absl::FailedPreconditionError("this shard is not the leader");
+  if (request.has_review())
+    return referee_->Review(request.review().job(), request.review().overdue(), call.deadline);
   // Every turn starts by settling the cluster, if it needs that.
   return coordinator_->Turn("settling the cluster",
                             std::min(call.deadline, absl::Now() + kJoinTimeout),

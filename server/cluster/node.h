@@ -19,6 +19,7 @@
 #include "server/cluster/coordinator.h"
 #include "server/cluster/network.h"
 #include "server/cluster/options.h"
+#include "server/cluster/referee.h"
 #include "server/cluster/registrar.h"
 #include "server/cluster/shard.h"
 #include "server/cluster/snapshots.h"
@@ -57,6 +58,9 @@ class Node {
                         v1::DescribeResponse& response);
   absl::Status Push(const Call& call, const v1::PushRequest& request, v1::Values& response);
   absl::Status Pull(const Call& call, const v1::PullRequest& request, v1::Values& response);
+
+  absl::Status Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
+                         v1::HeartbeatResponse& response);
 
   absl::Status GetStatus(const Call& call, const v1::StatusRequest& request,
                          v1::ShardStatus& response);
@@ -99,6 +103,7 @@ class Node {
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Registrar> registrar_;
   std::unique_ptr<Snapshots> snapshots_;
+  std::unique_ptr<Referee> referee_;
 
   absl::Mutex mu_;
   std::string snapshot_error_ ABSL_GUARDED_BY(mu_);
@@ -107,6 +112,7 @@ class Node {
   absl::Notification halted_;
   std::thread joiner_;
   std::thread saver_;
+  std::thread watcher_;
 };
 
 }  // namespace paramd

@@ -98,6 +98,13 @@ absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Va
   return shard_->job(job).Pull(request, Patience(call), response);
 }
 
+absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
+                             v1::HeartbeatResponse& /*response*/) {
+  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
+  if (!shard_->job(job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
+  return referee_->Review(job, {}, Patience(call));
+}
+
 absl::Status Node::GetStatus(const Call& /*call*/, const v1::StatusRequest& request,
                              v1::ShardStatus& response) {
   ASSIGN_OR_RETURN(const std::string job, JobOf(request.caller()));

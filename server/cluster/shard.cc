@@ -28,7 +28,8 @@ void LogIfError(std::string_view what, const absl::Status& status) {
 Shard::Shard(const NodeOptions& options, FileSystem& fs)
     : options_(options),
       budget_(options.max_memory_bytes),
-      jobs_(options.shards() == 1, options.cut),
+      jobs_({options.shards() == 1, options.shard == kLeader, options.cut,
+             [this] { doorbell_.Ring(); }}),
       archive_(fs, options.data_dir, options.backup_dir, options.slots(), progress_),
       recovery_(archive_, options.shard, options.slots(), budget_, progress_),
       ledger_file_(fs, options),
@@ -126,6 +127,7 @@ v1::ShardStatus Shard::Status(const std::string& job) {
     status.set_tensors(status.tensors() + 1);
     if (entry.tensor->lost()) status.add_lost(entry.name());
   }
+  jobs_.Find(job).DescribeTrainers(status);
   {
     const absl::ReaderMutexLock lock(mu_);
     status.set_state(state_);
@@ -239,6 +241,12 @@ absl::Status Shard::Adopt(const Request::Adopt& adopt, v1::PeerResponse& respons
     LogIfError("cannot tidy the snapshots", archive_.Sweep(ledger));
     LogIfError("cannot tidy the shutdown file", recovery_.DropUsedShutdownFile(ledger));
   }
+  for (const v1::JobState& job : adopt.verdicts()) jobs_.Find(job.job()).Follow(job.verdict());
+  for (const Job* job : adopt.has_ledger() ? jobs_.All() : std::vector<Job*>()) {
+    v1::JobState& state = *response.add_jobs();
+    state.set_job(job->name());
+    *state.mutable_verdict() = job->verdict();
+  }
   const absl::Status drafted = holdings_.MatchDrafts(adopt.drafts(), response);
   // A draft that does not fit is its creator's problem, and must not undo a decision.
   return adopt.has_ledger() ? absl::OkStatus() : drafted;
@@ -268,6 +276,7 @@ absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& respons
       v1::TensorState& state = *response.add_tensors();
       state.set_job(job->name());
       entry.Summarize(*state.mutable_info());
+      if (drain.settle() && entry.team != nullptr) entry.team->Save(*state.mutable_team());
     }
   }
   response.mutable_crashed()->insert(holdings_.crashed().begin(), holdings_.crashed().end());
@@ -287,23 +296,38 @@ absl::Status Shard::StartServing() {
   return absl::OkStatus();
 }
 
+void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
+  jobs_.Find(counts.job()).EditCatalog([&](Catalog& catalog) {
+    const absl::StatusOr<Entry*> found = catalog.Find(counts.info().definition().name(), 0);
+    if (!found.ok()) return false;
+    Entry& entry = **found;
+    if (crashed && entry.team != nullptr) entry.team->Conform(counts.team(), entry);
+    entry.samples = counts.info().samples();
+    entry.version = std::max(entry.version, counts.info().version());
+    return std::exchange(entry.step, counts.info().step()) != counts.info().step();
+  });
+}
+
 absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
+  const std::map<std::string, std::string> crashed = holdings_.crashed();
   if (act.serve()) holdings_.ForgetCrash();
   if (act.has_adopt()) RETURN_IF_ERROR(Adopt(act.adopt(), response));
   if (state_ == State::SERVING && !holdings_.crashed().empty()) {
     return absl::UnavailableError("the shard could not load all that it was to, and is settling");
   }
-  for (const v1::TensorState& counts : act.counts()) {
-    jobs_.Find(counts.job()).EditCatalog([&](Catalog& catalog) {
-      const absl::StatusOr<Entry*> entry = catalog.Find(counts.info().definition().name(), 0);
-      if (!entry.ok()) return false;
-      (*entry)->samples = counts.info().samples();
-      return std::exchange((*entry)->step, counts.info().step()) != counts.info().step();
-    });
+  for (const v1::TensorState& counts : act.counts())
+    TakeCounts(counts, crashed.contains(counts.job()));
+  for (Job* job : held_) {
+    job->Follow(act.verdict());
+    job->StepRounds();
   }
   if (act.has_save() || act.digest()) saver_.Start(serial_, act, held_, LedgerVersion());
   if (act.serve()) RETURN_IF_ERROR(StartServing());
-  for (Job* job : std::exchange(held_, {})) job->Release(act.drained());
+  for (Job* job : std::exchange(held_, {})) {
+    if (act.serve()) job->Forgive();
+    job->Release(act.drained());
+  }
+  if (act.serve()) doorbell_.Ring();
   SetPrepared(absl::InfiniteFuture());
   spdlog::debug("a cut held pushes for {:.3f} ms",
                 absl::ToDoubleMilliseconds(absl::Now() - held_since_));
@@ -329,6 +353,7 @@ void Shard::Interrupt() {
     state_ = State::STOPPING;
   }
   progress_.Interrupt();
+  doorbell_.Ring();
   saver_.Abort();
   for (Job* job : jobs_.All()) job->Stop();
 }

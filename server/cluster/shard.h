@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/peer.pb.h"
+#include "server/cluster/doorbell.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/ledger_file.h"
 #include "server/cluster/options.h"
@@ -50,6 +51,9 @@ class Shard {
   bool AwaitNeedForLeader() const;
 
   Job& job(std::string_view name) { return jobs_.Find(name); }
+  std::vector<Job*> jobs() { return jobs_.All(); }
+  // Rings when a team may need a verdict.
+  Doorbell& doorbell() { return doorbell_; }
   const Archive& archive() const { return archive_; }
   LedgerFile& ledger_file() { return ledger_file_; }
   void ReadLedger(absl::FunctionRef<void(const v1::Ledger&)> read) const;
@@ -79,6 +83,7 @@ class Shard {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
   absl::Status Act(const Request::Act& act, v1::PeerResponse& response)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  void TakeCounts(const v1::TensorState& counts, bool crashed);
   absl::Status StartServing() ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
   absl::Status Verify(const Request::Verify& verify, v1::PeerResponse& response);
   v1::Ledger CopyLedger() const;
@@ -89,6 +94,7 @@ class Shard {
   const NodeOptions& options_;
   MemoryBudget budget_;
   Progress progress_;
+  Doorbell doorbell_;
   Jobs jobs_;
   const Archive archive_;
   const Recovery recovery_;

@@ -5,7 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/limits.h"
@@ -21,8 +20,6 @@ using Act = v1::PeerRequest::Act;
 
 // For the turns that follow long work, when the caller's deadline may be far off or past.
 absl::Time Soon() { return absl::Now() + absl::Seconds(30); }
-
-uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
 
 uint64_t Changes(const Answers& answers, const std::string& job) {
   uint64_t changes = 0;

@@ -133,6 +133,7 @@ class Server final : public GrpcServer {
     paramd_.AddUnary("Push", &Node::Push);
     paramd_.AddUnary("Pull", &Node::Pull);
     paramd_.AddExchange();
+    paramd_.AddUnary("Heartbeat", &Node::Heartbeat);
     admin_.AddUnary("GetStatus", &Node::GetStatus);
     admin_.AddUnary("Set", &Node::Set);
     admin_.AddUnary("Digest", &Node::Digest);

@@ -26,6 +26,10 @@ Capture::Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_byt
       state.set_job(job->name());
       state.set_origin(entry.origin);
       entry.Describe(*state.mutable_info());
+      state.set_unsettled(entry.unsettled);
+      state.mutable_records()->insert(entry.records.begin(), entry.records.end());
+      parcels_.emplace_back();
+      if (entry.team != nullptr) entry.team->Save(*state.mutable_team(), &parcels_.back());
       for (Pages& unit : entry.tensor->units()) unit.Freeze(*this, tensors_.size());
       tensors_.push_back(entry.tensor);
     }
@@ -55,7 +59,7 @@ void Capture::Batch::Add(const RecordHeader& header, bool rows, Bytes page) {
       std::max(bytes.size() + sizeof header + page.size(), kBatchBytes + (kBatchBytes / 16)));
   if (rows && !bytes.empty()) {
     auto last = ReadUnaligned<RecordHeader>(&bytes[last_record]);
-    if (last.tensor == header.tensor && last.size < kBatchBytes / 8) {
+    if (last.kind == header.kind && last.tensor == header.tensor && last.size < kBatchBytes / 8) {
       last.size += page.size();
       WriteUnaligned(last, &bytes[last_record]);
       bytes.insert(bytes.end(), page.begin(), page.end());
@@ -67,6 +71,11 @@ void Capture::Batch::Add(const RecordHeader& header, bool rows, Bytes page) {
 }
 
 void Capture::Take(uint32_t tensor, uint32_t block, Bytes page) {
+  Enqueue({.kind = RecordKind::kPage, .tensor = tensor, .block = block},
+          tensors_[tensor]->spec().layout.is_table(), page);
+}
+
+void Capture::Enqueue(const RecordHeader& header, bool rows, Bytes page) {
   Batch batch;
   {
     const auto has_room = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
@@ -79,8 +88,7 @@ void Capture::Take(uint32_t tensor, uint32_t block, Bytes page) {
       pool.pop_back();
     }
   }
-  batch.Add({.kind = RecordKind::kPage, .tensor = tensor, .block = block},
-            tensors_[tensor]->spec().layout.is_table(), page);
+  batch.Add(header, rows, page);
 
   const absl::MutexLock lock(mu_);
   if (batch.bytes.size() < kBatchBytes) {
@@ -99,6 +107,13 @@ void Capture::Walk() {
     const absl::MutexLock lock(mu_, absl::Condition(&may_go_on));
     return !aborted_;
   };
+  // First, so that their memory is free again soon.
+  for (uint32_t tensor = 0; tensor < parcels_.size(); ++tensor) {
+    for (const Parcel::Ptr& parcel : std::exchange(parcels_[tensor], {})) {
+      if (await_turn())
+        Enqueue({RecordKind::kBuffered, tensor, parcel->block()}, /*rows=*/false, parcel->page());
+    }
+  }
   // A page from each stripe in turn, so that threads which load the stream seldom want the same
   // lock.
   for (const std::shared_ptr<Tensor>& tensor : tensors_) {

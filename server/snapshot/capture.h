@@ -54,12 +54,15 @@ class Capture final : private PageSink {
   };
 
   void Take(uint32_t tensor, uint32_t block, Bytes page) override;
+  void Enqueue(const RecordHeader& header, bool rows, Bytes page);
   void Walk();
   absl::Status Consume(absl::FunctionRef<absl::Status(MutableBytes)> consume);
 
   const size_t queue_bytes_;
   v1::StreamHeader header_;
   std::vector<std::shared_ptr<Tensor>> tensors_;
+  // The buffered gradients of each tensor.
+  std::vector<std::vector<Parcel::Ptr>> parcels_;
 
   absl::Mutex mu_;
   // Batches that still have room, those that are ready, and empty ones to use again.

@@ -10,7 +10,8 @@
 
 namespace paramd {
 
-absl::StatusOr<Tensor*> Loader::Prepare(int index, const v1::TensorInfo& saved) {
+absl::StatusOr<Entry*> Loader::Prepare(int index, const v1::TensorState& state) {
+  const v1::TensorInfo& saved = state.info();
   const v1::Definition& definition = wanted_[index]->definition();
   if (const std::string differences = Differences(definition, saved.definition());
       !differences.empty()) {
@@ -20,13 +21,32 @@ absl::StatusOr<Tensor*> Loader::Prepare(int index, const v1::TensorInfo& saved) 
   Entry& entry = entries_[index];
   if (entry.tensor == nullptr) {
     ASSIGN_OR_RETURN(Spec spec, Spec::Create(definition));
-    ASSIGN_OR_RETURN(entry.tensor,
+    ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
                      Tensor::Create(std::move(spec), slots_, budget_, Tensor::Start::kLoaded));
+    entry = Entry(std::move(tensor));
   }
   entry.step = std::max(entry.step, saved.step());
   entry.samples = std::max(entry.samples, saved.samples());
   if (saved.lost()) entry.tensor->SetLost(true);
-  return entry.tensor.get();
+  // A generation is a time in microseconds, and so above every version before it.
+  const uint64_t generation = wanted_[index]->generation();
+  entry.version = saved.generation() == generation ? saved.version() : generation;
+  entry.unsettled = state.unsettled();
+  entry.records.insert(state.records().begin(), state.records().end());
+  if (entry.team != nullptr) entry.team->Merge(state.team());
+  return &entry;
+}
+
+absl::Status Loader::LoadBuffered(const Entry& entry, const RecordReader& reader,
+                                  const RecordReader::Record& page, Bytes data) {
+  if (entry.team == nullptr) return reader.Damaged("a buffered gradient is of no round");
+  std::vector<Parcel::Ptr> parcels;
+  const absl::Status status =
+      Parcel::Unpack(*entry.tensor, slots_, page.header.block, data, parcels);
+  if (absl::IsDataLoss(status)) return reader.Damaged(status.message());
+  const absl::MutexLock lock(mu_);
+  for (Parcel::Ptr& parcel : parcels) entry.team->Attach(std::move(parcel));
+  return status;
 }
 
 absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, Matcher match,
@@ -34,10 +54,10 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
   RecordReader reader(source);
   v1::StreamHeader header;
   RETURN_IF_ERROR(reader.Start(RecordKind::kStreamHeader, header));
-  std::vector<Tensor*> tensors;
+  std::vector<Entry*> tensors;
   for (const v1::TensorState& state : header.tensors()) {
     const int index = match(state);
-    const absl::StatusOr<Tensor*> tensor = index < 0 ? nullptr : Prepare(index, state.info());
+    const absl::StatusOr<Entry*> tensor = index < 0 ? nullptr : Prepare(index, state);
     RETURN_IF_ERROR(Within(source.name(), tensor.status()));
     tensors.push_back(*tensor);
   }
@@ -46,10 +66,13 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
                      [&](const RecordReader::Record& page, MutableBytes scratch) {
                        if (page.header.tensor >= tensors.size())
                          return reader.Damaged("a page is of no tensor");
-                       Tensor* tensor = tensors[page.header.tensor];
+                       const Entry* entry = tensors[page.header.tensor];
+                       if (entry != nullptr && page.header.kind == RecordKind::kPage)
+                         return entry->tensor->Load(reader, page, scratch);
                        // Only its checksum can tell that a page really is one to pass over.
-                       return tensor == nullptr ? reader.Read(page, scratch)
-                                                : tensor->Load(reader, page, scratch);
+                       RETURN_IF_ERROR(reader.Read(page, scratch));
+                       return entry == nullptr ? absl::OkStatus()
+                                               : LoadBuffered(*entry, reader, page, scratch);
                      });
 }
 

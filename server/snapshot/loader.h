@@ -36,13 +36,17 @@ class Loader {
   const std::vector<v1::JobState>& jobs() const { return jobs_; }
 
  private:
-  absl::StatusOr<Tensor*> Prepare(int index, const v1::TensorInfo& saved);
+  absl::StatusOr<Entry*> Prepare(int index, const v1::TensorState& state);
+  absl::Status LoadBuffered(const Entry& entry, const RecordReader& reader,
+                            const RecordReader::Record& page, Bytes data);
 
   const absl::Span<const v1::CatalogEntry* const> wanted_;
   const SlotRange slots_;
   MemoryBudget& budget_;
   std::vector<Entry> entries_;
   std::vector<v1::JobState> jobs_;
+  // Guards the teams, which several threads fill.
+  absl::Mutex mu_;
 };
 
 }  // namespace paramd

@@ -124,6 +124,9 @@ absl::Status Recovery::Try(const Candidate& candidate,
 
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (loaded[i].tensor == nullptr) continue;
+    // Where one shard alone goes back, the others do not have the open round.
+    if (!candidate.clean)
+      loaded[i].Orphan(/*keeps_offers=*/OriginOn(*wanted[i], shard_) == wanted[i]->origin());
     recovered.entries[i] = std::move(loaded[i]);
     recovered.accounts.try_emplace(
         wanted[i]->job(), candidate.manifest == nullptr
@@ -155,8 +158,9 @@ absl::StatusOr<Recovered> Recovery::Run(const v1::Ledger& ledger,
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (recovered.entries[i].tensor != nullptr || wanted[i]->draft()) continue;
     ASSIGN_OR_RETURN(Spec spec, Spec::Create(wanted[i]->definition()));
-    ASSIGN_OR_RETURN(recovered.entries[i].tensor,
+    ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
                      Tensor::Create(std::move(spec), slots_, budget_, Tensor::Start::kLost));
+    recovered.entries[i] = Entry(std::move(tensor));
     recovered.fell_back = true;
     lost[wanted[i]->job()] += recovered.entries[i].tensor->lost() ? 1 : 0;
   }

@@ -33,6 +33,7 @@ absl::StatusOr<absl::uint128> DigestPages(Capture& capture, const OnBytes& on_by
     for (Bytes rest = batch; !rest.empty();) {
       RecordHeader header;
       const Bytes page = PopRecord(rest, header);
+      if (header.kind != RecordKind::kPage) continue;
       const Spec& spec = capture.tensor(header.tensor).spec();
       const size_t unit = spec.layout.is_table() ? spec.StoredRowBytes() : page.size();
       for (size_t offset = 0; offset < page.size(); offset += unit) {

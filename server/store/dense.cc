@@ -21,12 +21,7 @@ std::vector<uint32_t> BlocksIn(const Layout& layout, SlotRange slots) {
 }
 
 size_t PageBytes(const Spec& spec, uint32_t block) {
-  return spec.StoredBytes(spec.layout.BlockElements(block));
-}
-
-size_t BytesOf(const Spec& spec, Selection selection) {
-  return selection.with_state ? PageBytes(spec, selection.block)
-                              : spec.layout.BlockBytes(selection.block);
+  return spec.BlockBytes(block, /*with_state=*/true);
 }
 
 }  // namespace
@@ -89,7 +84,7 @@ absl::StatusOr<size_t> Dense::Measure(Selection selection) const {
   }
   const uint32_t slot = BlockSlot(layout.name_hash, selection.block);
   if (!slots_.Contains(slot)) return WrongShard(absl::StrCat("block ", selection.block), slot);
-  return BytesOf(spec_, selection);
+  return spec_.BlockBytes(selection.block, selection.with_state);
 }
 
 size_t Dense::segment_unit() const {
@@ -109,7 +104,7 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
   const bool was_lost = unit.used() == 0;
   if (was_lost ? !change.replaces() : change.kind == v1::PushRequest::INITIAL) {
     if (copy != nullptr && !was_lost)
-      std::memcpy(copy, unit.Readable(0), BytesOf(spec_, selection));
+      std::memcpy(copy, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
     return 0;
   }
   std::byte* weights = Revive(unit);
@@ -134,7 +129,7 @@ absl::Status Dense::Read(Selection selection, std::byte* out) const {
   const Pages& unit = units_[UnitOf(selection.block)];
   const absl::ReaderMutexLock lock(unit.mu);
   if (unit.used() == 0) return spec_.LostError();
-  std::memcpy(out, unit.Readable(0), BytesOf(spec_, selection));
+  std::memcpy(out, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
   return absl::OkStatus();
 }
 

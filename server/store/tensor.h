@@ -53,6 +53,7 @@ class Tensor {
   virtual ~Tensor() = default;
 
   const Spec& spec() const { return spec_; }
+  MemoryBudget& budget() const { return budget_; }
   uint64_t bytes() const { return arena_.charged(); }
   virtual uint64_t rows() const = 0;
   virtual bool lost() const = 0;

@@ -7,7 +7,8 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//proto:state_cc",
+        "//proto:admin_cc",
         "//server/store",
+        "@conda//:spdlog",
     ],
 )

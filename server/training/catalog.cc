@@ -8,15 +8,46 @@
 
 namespace paramd {
 
-void Entry::Count(v1::PushRequest::Kind kind, const Ticket& ticket) {
-  if (kind == v1::PushRequest::LOAD && tensor->spec().layout.is_table()) {
+Entry::Entry(std::shared_ptr<Tensor> held) : tensor(std::move(held)) {
+  if (tensor->spec().has_team()) team = std::make_shared<Team>(tensor->spec().mode());
+}
+
+bool Entry::Begin(PushId id, const OpenPush& push, const Share& share) {
+  const Ticket& ticket = share.ticket;
+  const bool records_here = push.record_holder == generation;
+  if (team != nullptr && push.kind == v1::PushRequest::GRADIENT) {
+    v1::TeamState::Offer terms;
+    terms.set_trainer(id.trainer);
+    terms.set_sequence(id.sequence);
+    if (push.rank) terms.set_rank(*push.rank);
+    terms.set_samples(push.samples);
+    if (ticket.lr) terms.set_lr(*ticket.lr);
+    terms.set_scale(tensor->spec().optimizer.ClipScale(ticket.norms));
+    terms.set_absent(share.skipped);
+    if (records_here) terms.set_record(push.record);
+    const bool taken = team->Begin(terms, push.trainers, *this);
+    if (team->is_sync()) return taken;
+  }
+  if (records_here) records[push.rank.value_or(0)] = push.record;
+  if (share.skipped || push.kind == v1::PushRequest::INITIAL) return true;
+  BeginVersion();
+  if (push.kind == v1::PushRequest::GRADIENT) {
+    CountStep(ticket.samples);
+  } else if (push.kind == v1::PushRequest::LOAD && tensor->spec().layout.is_table()) {
     tensor->SetLost(false);
-  } else if (kind == v1::PushRequest::LOAD) {
+  } else if (push.kind == v1::PushRequest::LOAD) {
     step = samples = ticket.step;
   }
-  if (kind != v1::PushRequest::GRADIENT) return;
-  ++step;
-  samples += ticket.samples;
+  return true;
+}
+
+void Entry::Settle(const OpenPush& push, const Share& share) {
+  if (!share.skipped && !Buffers(push.kind)) SettleVersion();
+}
+
+void Entry::Orphan(bool keeps_offers) {
+  unsettled = 0;
+  if (team != nullptr) team->Orphan(keeps_offers, *this);
 }
 
 void Entry::Summarize(v1::TensorInfo& info) const {
@@ -26,6 +57,7 @@ void Entry::Summarize(v1::TensorInfo& info) const {
   if (lr) info.set_lr(*lr);
   info.set_step(step);
   info.set_samples(samples);
+  info.set_version(version);
   info.set_rows(tensor->rows());
   info.set_bytes(tensor->bytes());
   info.set_lost(tensor->lost());
@@ -38,9 +70,7 @@ void Entry::Describe(v1::TensorInfo& info) const {
 
 absl::StatusOr<Entry*> Catalog::Find(std::string_view name, uint64_t generation) {
   if (generation != 0) {
-    if (const auto found = by_generation_.find(generation); found != by_generation_.end()) {
-      return &found->second;
-    }
+    if (Entry* entry = Find(generation)) return entry;
     return absl::AbortedError(absl::StrCat(name.empty() ? "a tensor" : Quoted(name),
                                            " has been restored or removed since it was last read"));
   }
@@ -48,13 +78,20 @@ absl::StatusOr<Entry*> Catalog::Find(std::string_view name, uint64_t generation)
   return absl::NotFoundError(absl::StrCat("there is no parameter or table ", Quoted(name)));
 }
 
+Entry* Catalog::Find(uint64_t generation) {
+  const auto found = by_generation_.find(generation);
+  return found == by_generation_.end() ? nullptr : &found->second;
+}
+
 void Catalog::Add(Entry entry) {
   Entry& added = by_generation_[entry.generation] = std::move(entry);
   if (!added.draft) by_name_[added.name()] = &added;
+  if (added.team != nullptr) with_teams_[added.generation] = &added;
 }
 
 Entry Catalog::Remove(const Entry& entry) {
   if (!entry.draft) by_name_.erase(entry.name());
+  with_teams_.erase(entry.generation);
   return std::move(by_generation_.extract(entry.generation).mapped());
 }
 
@@ -69,7 +106,11 @@ bool Catalog::Update(std::string_view name, const Entry& values, bool& changed) 
     return true;
   }
   Entry entry = Remove(*found);
-  entry.generation = values.generation;
+  if (std::exchange(entry.generation, values.generation) != values.generation) {
+    // Another shard's share has been restored.
+    entry.version = entry.generation;
+    entry.Orphan(/*keeps_offers=*/false);
+  }
   entry.draft = values.draft;
   entry.lr = values.lr;
   Add(std::move(entry));

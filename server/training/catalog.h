@@ -2,6 +2,7 @@
 #define PARAMD_SERVER_TRAINING_CATALOG_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,27 +16,42 @@
 #include "absl/status/statusor.h"
 #include "proto/paramd.pb.h"
 #include "server/store/tensor.h"
+#include "server/training/tally.h"
+#include "server/training/team.h"
+#include "server/training/trainer.h"
 
 namespace paramd {
 
 // A tensor, and what changes about it without touching its pages.
-struct Entry {
+struct Entry : Tally {
+  Entry() = default;
+  explicit Entry(std::shared_ptr<Tensor> held);
+
   const std::string& name() const { return tensor->spec().name(); }
-  // Counts a push that has begun.
-  void Count(v1::PushRequest::Kind kind, const Ticket& ticket);
+
+  // Counts a push that begins. False if its gradient is discarded as late.
+  bool Begin(PushId id, const OpenPush& push, const Share& share);
+  // The push is whole, or will not be waited for.
+  void Settle(const OpenPush& push, const Share& share);
+  // Whether a gradient goes to a round, rather than to the weights.
+  bool Buffers(v1::PushRequest::Kind kind) const {
+    return kind == v1::PushRequest::GRADIENT && team != nullptr && team->is_sync();
+  }
+  // For a state that the trainers of the present know nothing of.
+  void Orphan(bool keeps_offers);
+
   // Fills in everything but the definition, which gets only its name.
   void Summarize(v1::TensorInfo& info) const;
   void Describe(v1::TensorInfo& info) const;
 
   std::shared_ptr<Tensor> tensor;
+  // Of a SYNC or BOUNDED tensor. Only the job's lock, or a closed gate, makes it safe to use.
+  std::shared_ptr<Team> team;
   uint64_t generation = 0;
   // The generation at which this shard's data was last created or restored.
   uint64_t origin = 0;
   // A draft waits for its creator's values, and can be found only by its generation.
   bool draft = false;
-  std::optional<double> lr;
-  uint64_t step = 0;
-  uint64_t samples = 0;
 };
 
 // One job's tensors on one shard. Not thread-safe.
@@ -44,6 +60,9 @@ class Catalog {
   // By generation, or by name if that is 0. ABORTED if the generation is past, NOT_FOUND if the
   // name is unknown.
   absl::StatusOr<Entry*> Find(std::string_view name, uint64_t generation);
+
+  // Null if the generation is past.
+  Entry* Find(uint64_t generation);
 
   void Add(Entry entry);
 
@@ -57,11 +76,15 @@ class Catalog {
   // By name, then by generation.
   std::vector<const Entry*> Sorted() const;
 
+  // Those that have a team.
+  const std::map<uint64_t, Entry*>& with_teams() const { return with_teams_; }
+
  private:
   Entry Remove(const Entry& entry);
 
   absl::node_hash_map<uint64_t, Entry> by_generation_;
   absl::flat_hash_map<std::string, Entry*> by_name_;
+  std::map<uint64_t, Entry*> with_teams_;
 };
 
 }  // namespace paramd

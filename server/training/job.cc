@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -13,11 +12,8 @@ namespace paramd {
 using Position = Trainer::Position;
 
 // The count of changes starts anywhere, so that none from before a crash comes up again.
-Job::Job(std::string name, bool alone, const CutLimits& limits)
-    : name_(std::move(name)),
-      alone_(alone),
-      limits_(limits),
-      changes_(absl::Uniform<uint64_t>(absl::BitGen())) {}
+Job::Job(std::string name, const JobSettings& settings)
+    : name_(std::move(name)), settings_(settings), changes_(RandomId()) {}
 
 Position Job::Locate(const v1::PushRequest& request) const {
   const auto trainer = trainers_.find(request.trainer());
@@ -67,6 +63,7 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
   const auto trainer = trainers_.find(request.trainer());
   RETURN_IF_ERROR(trainer == trainers_.end() ? Trainer().CheckOrder(request)
                                              : trainer->second.CheckOrder(request));
+  if (trainer != trainers_.end()) trainer->second.heard = absl::Now();
   RETURN_IF_ERROR(message.Resolve(catalog_, position != Position::kNew));
   ++inside_;
   if (position == Position::kNew) ++beginning_;
@@ -74,37 +71,99 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
   return position;
 }
 
-absl::Status Job::Begin(const v1::PushRequest& request, Position position,
-                        const absl::Status& checked, PushMessage& message) {
+void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
+  for (const auto& [generation, share] : push.shares) {
+    Entry* entry = catalog_.Find(generation);
+    if (entry == nullptr) continue;
+    const bool taken = entry->Begin(id, push, share);
+    if (trainer == nullptr || entry->team == nullptr || push.kind != v1::PushRequest::GRADIENT)
+      continue;
+    trainer->teams.push_back(generation);
+    if (!taken && !share.skipped) trainer->Discard(generation);
+  }
+}
+
+void Job::Settle(const OpenPush& push) {
+  for (const auto& [generation, share] : push.shares) {
+    if (Entry* entry = catalog_.Find(generation)) entry->Settle(push, share);
+  }
+}
+
+absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position position,
+                                const absl::Status& checked, PushMessage& message,
+                                std::optional<OpenPush>& unnumbered) {
   const absl::MutexLock lock(mu_);
   if (position == Position::kNew) --beginning_;
-  if (!checked.ok() || position == Position::kRepeat) return checked;
-  if (request.trainer() == 0) return message.Bind(message.Open(catalog_));
+  RETURN_IF_ERROR(checked);
+  if (request.trainer() == 0) {
+    Count({}, unnumbered.emplace(message.Open(catalog_)), nullptr);
+    RETURN_IF_ERROR(message.Bind(*unnumbered, catalog_));
+    return false;
+  }
   Trainer& trainer = trainers_[request.trainer()];
   if (position == Position::kNew) {
     if (trainer.name.empty()) trainer.name = request.caller().name();
     trainer.Begin(request.sequence(), message.Open(catalog_));
+    Count({request.trainer(), request.sequence()}, *trainer.push, &trainer);
   }
-  return message.Bind(trainer.push.value());  // NOLINT(*-optional-access): an open push has one.
+  if (position != Position::kRepeat) RETURN_IF_ERROR(message.Bind(*trainer.push, catalog_));
+  return request.sequence() == trainer.begun && !trainer.teams.empty();
+}
+
+void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
+                     const v1::Values& reply) {
+  Trainer& trainer = trainers_[request.trainer()];
+  for (const uint64_t generation : message.Deliver(catalog_)) trainer.Discard(generation);
+  trainer.FinishPart(!request.more(), reply);
+  if (trainer.overdue) {
+    // Its versions have been settled, so what comes now needs new ones.
+    for (const auto& [generation, share] : trainer.push->shares) {
+      Entry* entry = catalog_.Find(generation);
+      if (entry != nullptr && !entry->Buffers(request.kind())) ++entry->version;
+    }
+  } else if (!request.more()) {
+    Settle(*trainer.push);
+  }
+  if (request.more() || trainer.teams.empty()) return;
+  bool needs_verdict = false;
+  for (const uint64_t generation : trainer.teams) {
+    const Entry* entry = catalog_.Find(generation);
+    if (entry == nullptr) continue;
+    entry->team->Finish({request.trainer(), request.sequence()});
+    needs_verdict |= entry->team->joining() > 0 || entry->team->HasQuorum({});
+  }
+  if (needs_verdict) settings_.call_referee();
+  StepRounds(std::vector(trainer.teams));
 }
 
 absl::Status Job::Push(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply) {
   PushMessage message(request);
   RETURN_IF_ERROR(message.CheckHeader());
   ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message));
-  const absl::Status status = Begin(request, position, message.Check(alone_), message);
-  if (status.ok()) reply.set_rows_skipped(message.Run(reply));
-
-  const absl::MutexLock lock(mu_);
-  --inside_;
-  busy_.erase(request.trainer());
-  RETURN_IF_ERROR(status);
-  if (position != Position::kRepeat) ++changes_;
-  if (request.trainer() != 0) {
-    Trainer& trainer = trainers_[request.trainer()];
-    if (position != Position::kRepeat) trainer.FinishPart(!request.more(), reply.rows_skipped());
-    reply.set_rows_skipped(trainer.rows_skipped);
+  std::optional<OpenPush> unnumbered;
+  const absl::StatusOr<bool> waits =
+      Begin(request, position, message.Check(settings_.alone), message, unnumbered);
+  if (waits.ok()) message.Run(/*reads=*/!*waits, reply);
+  {
+    const absl::MutexLock lock(mu_);
+    if (unnumbered) {
+      Settle(*unnumbered);
+      reply.mutable_outcomes()->Assign(unnumbered->outcomes.begin(), unnumbered->outcomes.end());
+    } else if (waits.ok() && position != Position::kRepeat) {
+      FinishPart(request, message, reply);
+    }
+    --inside_;
+    busy_.erase(request.trainer());
+    RETURN_IF_ERROR(waits.status());
+    if (position != Position::kRepeat) ++changes_;
+    if (unnumbered) return absl::OkStatus();
+    const bool last = *waits && !request.more();
+    if (last) RETURN_IF_ERROR(AwaitTeams(request, deadline, reply));
+    trainers_[request.trainer()].Report(reply);
+    if (!last || !reply.waiting().empty()) return absl::OkStatus();
+    message.Stamp(catalog_);
   }
+  message.Run(/*reads=*/true, reply);
   return absl::OkStatus();
 }
 
@@ -114,6 +173,8 @@ absl::Status Job::Pull(const v1::PullRequest& request, absl::Time deadline, v1::
     const absl::MutexLock lock(mu_);
     RETURN_IF_ERROR(AwaitReadable(deadline));
     RETURN_IF_ERROR(CheckLoss(request.caller()));
+    RETURN_IF_ERROR(AwaitVersions(request, deadline, reply));
+    if (!reply.waiting().empty()) return absl::OkStatus();
     RETURN_IF_ERROR(message.Resolve(request, catalog_));
   }
   return message.Read(reply);
@@ -127,98 +188,22 @@ absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadli
   }
   const absl::MutexLock lock(mu_);
   RETURN_IF_ERROR(AwaitReadable(deadline));
+  const auto describe = [&](const Entry& entry) {
+    v1::TensorInfo& info = *response.add_tensors();
+    entry.Describe(info);
+    const auto record =
+        request.has_rank() ? entry.records.find(request.rank()) : entry.records.end();
+    if (record != entry.records.end()) info.set_record(record->second);
+  };
   for (const std::string& name : request.names()) {
     ASSIGN_OR_RETURN(const Entry* entry, catalog_.Find(name, 0));
-    entry->Describe(*response.add_tensors());
+    describe(*entry);
   }
   if (!request.names().empty()) return absl::OkStatus();
   for (const Entry* entry : catalog_.Sorted()) {
-    if (!entry->draft) entry->Describe(*response.add_tensors());
+    if (!entry->draft) describe(*entry);
   }
   return absl::OkStatus();
-}
-
-void Job::AwaitZero(const int& count) {
-  const auto zero = [&] { return count == 0; };
-  mu_.Await(absl::Condition(&zero));
-}
-
-void Job::Hold() {
-  const absl::MutexLock lock(mu_);
-  // A gate that an unfinished cut has closed stays closed.
-  if (gate_ == Gate::kClosed || gate_ == Gate::kStopped) return;
-  gate_ = Gate::kHolding;
-  hold_expiry_ = absl::Now() + limits_.hold;
-  AwaitZero(beginning_);
-}
-
-void Job::BeginFor(const v1::TrainerProgress& progress) {
-  Trainer& trainer = trainers_[progress.trainer()];
-  if (trainer.begun >= progress.begun()) return;
-  Trainer theirs = Trainer::FromProto(progress);
-  trainer.name = theirs.name;
-  ++changes_;
-  if (!theirs.push) {
-    trainer.begun = trainer.whole = theirs.begun;
-    return;
-  }
-  for (const auto& [generation, ticket] : theirs.push->tickets) {
-    const absl::StatusOr<Entry*> entry = catalog_.Find({}, generation);
-    if (entry.ok()) (*entry)->Count(theirs.push->kind, ticket);
-  }
-  trainer.Begin(theirs.begun, *std::move(theirs.push));
-}
-
-void Job::AwaitOpenPushes() {
-  std::vector<Trainer*> awaited;
-  for (auto& [id, trainer] : trainers_) {
-    if (trainer.is_open() && !trainer.overdue) awaited.push_back(&trainer);
-  }
-  const absl::Time limit = absl::Now() + limits_.drain;
-  while (!awaited.empty() && gate_ == Gate::kHolding && absl::Now() < limit) {
-    const uint64_t seen = changes_;
-    const auto moved = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      return changes_ != seen || gate_ != Gate::kHolding;
-    };
-    if (!mu_.AwaitWithTimeout(absl::Condition(&moved), limits_.silence) && inside_ == 0) break;
-    std::erase_if(awaited, [](const Trainer* trainer) { return !trainer->is_open(); });
-  }
-  for (Trainer* trainer : awaited) trainer->overdue = gate_ == Gate::kHolding;
-}
-
-absl::Status Job::Drain(const v1::JobState& begun_elsewhere, bool finish) {
-  const absl::MutexLock lock(mu_);
-  if (gate_ == Gate::kOpen) return absl::UnavailableError("the hold for a cut has expired");
-  hold_expiry_ = absl::InfiniteFuture();
-  for (const v1::TrainerProgress& progress : begun_elsewhere.trainers()) {
-    // The last part of the trainer's previous push may still be on its way out.
-    const auto idle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      return !busy_.contains(progress.trainer());
-    };
-    mu_.Await(absl::Condition(&idle));
-    BeginFor(progress);
-  }
-  if (finish) AwaitOpenPushes();
-  if (gate_ == Gate::kStopped) return absl::UnavailableError("the shard is stopping");
-  gate_ = Gate::kClosed;
-  AwaitZero(inside_);
-  return absl::OkStatus();
-}
-
-void Job::Release(bool drained) {
-  const absl::MutexLock lock(mu_);
-  if (gate_ == Gate::kStopped) return;
-  gate_ = Gate::kOpen;
-  hold_expiry_ = absl::InfiniteFuture();
-  for (auto& [id, trainer] : trainers_) {
-    if (drained && !trainer.is_open()) trainer.push.reset();
-  }
-}
-
-void Job::Stop() {
-  const absl::MutexLock lock(mu_);
-  gate_ = Gate::kStopped;
-  AwaitZero(inside_);
 }
 
 void Job::EditCatalog(absl::FunctionRef<bool(Catalog&)> edit) {
@@ -236,40 +221,6 @@ std::vector<Entry> Job::Entries() const {
 uint64_t Job::changes() const {
   const absl::MutexLock lock(mu_);
   return changes_;
-}
-
-v1::JobState Job::State() const {
-  const absl::MutexLock lock(mu_);
-  v1::JobState state;
-  state.set_job(name_);
-  state.set_changes(changes_);
-  for (const auto& [id, trainer] : trainers_) {
-    v1::TrainerProgress& progress = *state.add_trainers();
-    progress.set_trainer(id);
-    trainer.ToProto(progress);
-  }
-  return state;
-}
-
-void Job::Resume(const v1::JobState& state, bool exact) {
-  if (!exact) {
-    SkipTo(state);
-    return;
-  }
-  const absl::MutexLock lock(mu_);
-  changes_ = state.changes();
-  for (const v1::TrainerProgress& progress : state.trainers()) {
-    trainers_[progress.trainer()] = Trainer::FromProto(progress);
-  }
-}
-
-void Job::SkipTo(const v1::JobState& begun_elsewhere) {
-  const absl::MutexLock lock(mu_);
-  for (const v1::TrainerProgress& progress : begun_elsewhere.trainers()) {
-    Trainer& trainer = trainers_[progress.trainer()];
-    const uint64_t begun = std::max(trainer.begun, progress.begun());
-    trainer = {.name = progress.name(), .begun = begun, .whole = begun, .outdated = true};
-  }
 }
 
 void Job::SetLoss(const v1::Loss& loss) {

@@ -4,16 +4,18 @@
 #define PARAMD_SERVER_TRAINING_JOB_H_
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
 #include "proto/state.pb.h"
 #include "server/training/catalog.h"
@@ -31,11 +33,22 @@ struct CutLimits {
   absl::Duration drain = absl::Seconds(60);
 };
 
-// Thread-safe. A call that has to wait for a cut gives UNAVAILABLE at its deadline.
+// What all jobs of a shard have in common.
+struct JobSettings {
+  // The cluster has no other shard.
+  bool alone = true;
+  bool leads = true;
+  CutLimits limits;
+  // Is called, under the job's lock, when a team may need a verdict.
+  std::function<void()> call_referee = [] {};
+};
+
+// Thread-safe. A call that has to wait, for a cut or for other trainers, gives UNAVAILABLE at its
+// deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, and job_teams.cc the teams.
 class Job {
  public:
-  // `alone` tells that the cluster has no other shard.
-  Job(std::string name, bool alone, const CutLimits& limits);
+  // `settings` must outlive the job.
+  Job(std::string name, const JobSettings& settings);
 
   const std::string& name() const { return name_; }
 
@@ -73,6 +86,28 @@ class Job {
 
   void SetLoss(const v1::Loss& loss);
 
+  // Returns whether the wish needs a verdict.
+  bool Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish);
+  // Starts all timers afresh, after a time in which trainers could not get through.
+  void Forgive();
+  // What the teams need, as the referee asks every now and then.
+  struct Needs {
+    bool watching = false;
+    // The members that have kept others waiting for too long on this shard.
+    std::vector<uint64_t> overdue;
+    bool verdict = false;
+  };
+  // Only the leader `judges`.
+  Needs Watch(bool judges);
+  // On the leader, within a cut. The verdict has no number yet.
+  v1::Verdict Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unfinished);
+  // Does nothing if the verdict is not new.
+  void Follow(const v1::Verdict& verdict);
+  v1::Verdict verdict() const;
+  // Applies the sealed rounds that are whole.
+  void StepRounds();
+  void DescribeTrainers(v1::ShardStatus& status);
+
  private:
   enum class Gate : uint8_t { kOpen, kHolding, kClosed, kStopped };
 
@@ -84,19 +119,36 @@ class Job {
   absl::Status CheckLoss(const v1::Caller& caller) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::StatusOr<Trainer::Position> Enter(const v1::PushRequest& request, absl::Time deadline,
                                           PushMessage& message);
-  absl::Status Begin(const v1::PushRequest& request, Trainer::Position position,
-                     const absl::Status& checked, PushMessage& message);
+  // Returns whether the push has to wait for other trainers before it reads. An unnumbered push is
+  // kept in `unnumbered`.
+  absl::StatusOr<bool> Begin(const v1::PushRequest& request, Trainer::Position position,
+                             const absl::Status& checked, PushMessage& message,
+                             std::optional<OpenPush>& unnumbered);
+  // Counts a push that has begun, on each of its tensors.
+  void Count(PushId id, const OpenPush& push, Trainer* trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Settle(const OpenPush& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void FinishPart(const v1::PushRequest& request, PushMessage& message, const v1::Values& reply)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Waits until no team holds the trainer back.
+  absl::Status AwaitTeams(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status AwaitVersions(const v1::PullRequest& request, absl::Time deadline, v1::Values& reply)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // It lets go of the lock meanwhile.
+  void StepRounds(absl::Span<const uint64_t> generations) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  std::string WaitsFor(const Team& team) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void BeginFor(const v1::TrainerProgress& progress) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitOpenPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitZero(const int& count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const std::string name_;
-  const bool alone_;
-  const CutLimits limits_;
+  const JobSettings& settings_;
 
   mutable absl::Mutex mu_;
   Catalog catalog_ ABSL_GUARDED_BY(mu_);
-  absl::node_hash_map<uint64_t, Trainer> trainers_ ABSL_GUARDED_BY(mu_);
+  Trainers trainers_ ABSL_GUARDED_BY(mu_);
+  v1::Verdict verdict_ ABSL_GUARDED_BY(mu_);
+  absl::Time forgiven_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   v1::Loss loss_ ABSL_GUARDED_BY(mu_);
   uint64_t changes_ ABSL_GUARDED_BY(mu_);
 

@@ -15,8 +15,7 @@ namespace paramd {
 // All jobs of a shard. Each lives as long as this does. Thread-safe.
 class Jobs {
  public:
-  Jobs(bool alone, const CutLimits& limits)
-      : alone_(alone), limits_(limits), none_("", alone, limits) {}
+  explicit Jobs(JobSettings settings) : settings_(std::move(settings)), none_("", settings_) {}
 
   // A job that does not exist is one without tensors, so asking for it takes no memory.
   Job& Find(std::string_view name) {
@@ -27,7 +26,7 @@ class Jobs {
 
   Job& FindOrAdd(const std::string& name) {
     const absl::MutexLock lock(mu_);
-    return jobs_.try_emplace(name, name, alone_, limits_).first->second;
+    return jobs_.try_emplace(name, name, settings_).first->second;
   }
 
   // By name.
@@ -40,8 +39,7 @@ class Jobs {
   }
 
  private:
-  const bool alone_;
-  const CutLimits limits_;
+  const JobSettings settings_;
   Job none_;
   absl::Mutex mu_;
   std::map<std::string, Job, std::less<>> jobs_ ABSL_GUARDED_BY(mu_);

@@ -24,6 +24,7 @@ absl::Status Find(const v1::Piece& piece, Catalog& catalog, bool may_be_gone, Ta
   }
   target.tensor = (*entry)->tensor;
   target.generation = (*entry)->generation;
+  target.version = (*entry)->settled();
   return absl::OkStatus();
 }
 
@@ -41,6 +42,24 @@ absl::Status CheckReplySize(size_t bytes) {
                       HumanBytes(bytes), HumanBytes(kMaxMessageBytes)));
 }
 
+// Drops or damps a stale gradient, if the mode says so.
+void Weigh(const Entry& entry, const v1::Step& step, Share& share, OpenPush& push) {
+  const uint64_t behind =
+      entry.version - std::min(entry.version, step.has_version() ? step.version() : entry.version);
+  const uint64_t staleness = step.has_staleness() ? step.staleness() : behind;
+  push.staleness = std::max(push.staleness, staleness);
+  const v1::Mode& mode = entry.tensor->spec().mode();
+  if (mode.on_stale() == v1::Mode::APPLY || staleness <= mode.staleness()) return;
+  share.skipped = mode.on_stale() == v1::Mode::DROP;
+  share.ticket.damping = share.skipped ? 0
+                                       : (static_cast<double>(mode.staleness()) + 1) /
+                                             (static_cast<double>(staleness) + 1);
+  v1::Outcome& outcome = push.outcomes.emplace_back();
+  outcome.set_generation(entry.generation);
+  outcome.set_staleness(staleness);
+  outcome.set_damping(share.ticket.damping);
+}
+
 absl::Status Read(const Target& target, std::byte* out) {
   if (target.tensor == nullptr) return absl::AbortedError("the tensor is gone");
   return target.tensor->Read(Selection::Of(*target.piece), out);
@@ -52,6 +71,9 @@ absl::Status PullMessage::Resolve(const v1::PullRequest& request, Catalog& catal
   targets_.reserve(request.pieces_size());
   for (const v1::Piece& piece : request.pieces()) {
     RETURN_IF_ERROR(Find(piece, catalog, /*may_be_gone=*/false, targets_.emplace_back()));
+    const Target& target = targets_.back();
+    unchanged_ = unchanged_ && piece.has_have() &&
+                 piece.have() == catalog.Find(target.generation)->version && !target.tensor->lost();
   }
   return absl::OkStatus();
 }
@@ -63,6 +85,10 @@ absl::Status PullMessage::Read(v1::Values& reply) {
     bytes += target.bytes;
   }
   RETURN_IF_ERROR(CheckReplySize(bytes));
+  for (const Target& target : targets_)
+    reply.add_versions(unchanged_ ? target.piece->have() : target.version);
+  reply.set_unchanged(unchanged_ && !targets_.empty());
+  if (unchanged_) return absl::OkStatus();
   Buffer buffer(bytes);
   std::byte* out = buffer.data();
   for (const Target& target : targets_) {
@@ -85,12 +111,28 @@ absl::Status PushMessage::CheckHeader() const {
   if (request_.trainer() == 0 && (request_.part() != 0 || request_.more())) {
     return absl::InvalidArgumentError("a push of several parts needs a trainer and a sequence");
   }
+  RETURN_IF_ERROR(CheckRank(request_.rank()));
+  for (const v1::Step& step : request_.steps()) RETURN_IF_ERROR(CheckStep(step));
+  if (std::ranges::count_if(request_.steps(), &v1::Step::has_record) > 1) {
+    return absl::InvalidArgumentError("a push has one record at most");
+  }
   return request_.has_lr() ? CheckRate(request_.lr()) : absl::OkStatus();
+}
+
+absl::Status PushMessage::CheckStep(const v1::Step& step) const {
+  if (step.absent() && !is_gradient())
+    return absl::InvalidArgumentError("only a gradient can be absent");
+  if (step.has_lr()) RETURN_IF_ERROR(CheckRate(step.lr()));
+  return step.has_record() ? CheckRecord(step.record()) : absl::OkStatus();
 }
 
 absl::Status PushMessage::AddStep(const Entry& entry, const v1::Step* step) {
   const v1::PushRequest::Kind kind = request_.kind();
   if (is_gradient()) RETURN_IF_ERROR(entry.tensor->spec().CheckTrainable());
+  if (is_gradient() && entry.team != nullptr && request_.trainer() == 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quoted(entry.name()), " is not asynchronous, so its pushes need a trainer and a sequence"));
+  }
   if (kind == v1::PushRequest::INITIAL ? entry.tensor->spec().layout.is_table() : entry.draft) {
     return absl::InvalidArgumentError(absl::StrCat(
         Quoted(entry.name()), entry.draft ? " is not yet published" : " takes no INITIAL push"));
@@ -240,7 +282,8 @@ absl::Status PushMessage::Check(bool alone) {
   RETURN_IF_ERROR(CheckSizes());
   for (Operand& operand : operands_) RETURN_IF_ERROR(ReadOperand(operand));
   for (Stepped& stepped : steps_) {
-    if (is_gradient() && stepped.tensor->spec().optimizer.clips_by_norm()) {
+    if (is_gradient() && stepped.tensor->spec().optimizer.clips_by_norm() &&
+        (stepped.step == nullptr || !stepped.step->absent())) {
       RETURN_IF_ERROR(FindNorms(stepped, alone));
     }
   }
@@ -248,69 +291,131 @@ absl::Status PushMessage::Check(bool alone) {
 }
 
 OpenPush PushMessage::Open(Catalog& catalog) const {
-  OpenPush push{.kind = request_.kind(), .samples = std::max<uint64_t>(request_.samples(), 1)};
-  push.tickets.reserve(steps_.size());
+  OpenPush push{.kind = request_.kind(),
+                .samples = std::max<uint64_t>(request_.samples(), 1),
+                .trainers = request_.trainers()};
+  if (request_.has_rank()) push.rank = request_.rank();
+  push.shares.reserve(steps_.size());
   for (const Stepped& stepped : steps_) {
-    Ticket& ticket = push.tickets[stepped.generation];
-    const absl::StatusOr<Entry*> found = catalog.Find({}, stepped.generation);
-    if (!found.ok()) continue;
-    Entry& entry = **found;
-    const uint64_t loaded = stepped.step == nullptr ? 0 : stepped.step->count();
-    ticket = {.step = is_gradient() ? entry.step + 1 : loaded,
-              .samples_before = entry.samples,
-              .samples = push.samples,
-              .lr = request_.has_lr() ? request_.lr() : entry.lr,
-              .norms = stepped.norms};
-    entry.Count(push.kind, ticket);
+    Share& share = push.shares[stepped.generation];
+    const Entry* entry = catalog.Find(stepped.generation);
+    if (entry == nullptr) continue;
+    const v1::Step& step = stepped.step == nullptr ? v1::Step::default_instance() : *stepped.step;
+    std::optional<double> lr;
+    if (step.has_lr() || request_.has_lr()) lr = step.has_lr() ? step.lr() : request_.lr();
+    share = {entry->Next(push.samples, lr), step.absent()};
+    share.ticket.norms = stepped.norms;
+    if (!is_gradient()) share.ticket.step = step.count();
+    // A round takes the operator's rate as it is when it is sealed.
+    if (entry->Buffers(push.kind)) share.ticket.lr = lr;
+    if (is_gradient() && !step.absent()) Weigh(*entry, step, share, push);
+    if (!step.has_record()) continue;
+    push.record = step.record();
+    push.record_holder = stepped.generation;
   }
   return push;
 }
 
-absl::Status PushMessage::Bind(const OpenPush& push) {
+absl::Status PushMessage::Bind(const OpenPush& push, Catalog& catalog) {
   if (push.kind != request_.kind()) {
     return absl::InvalidArgumentError("all parts of a push must be of one kind");
   }
   for (Operand& operand : operands_) {
     if (operand.tensor == nullptr) continue;
-    const auto ticket = push.tickets.find(operand.generation);
-    if (ticket == push.tickets.end()) {
+    const Spec& spec = operand.tensor->spec();
+    const auto share = push.shares.find(operand.generation);
+    if (share == push.shares.end()) {
       return absl::InvalidArgumentError(
-          absl::StrCat(Quoted(operand.tensor->spec().name()), " was not in the `steps` of part 0"));
+          absl::StrCat(Quoted(spec.name()), " was not in the `steps` of part 0"));
     }
-    if (is_gradient()) RETURN_IF_ERROR(operand.tensor->spec().CheckTrainable());
-    operand.ticket = ticket->second;
+    if (is_gradient()) RETURN_IF_ERROR(spec.CheckTrainable());
+    if (share->second.skipped) continue;
+    operand.buffered = is_gradient() && spec.mode().kind() == v1::Mode::SYNC;
+    if (!operand.buffered) operand.ticket = share->second.ticket;
+  }
+  // What it reads, it reads after its own change.
+  for (Operand& operand : operands_) {
+    const Entry* entry =
+        operand.ticket && operand.piece->reply() ? catalog.Find(operand.generation) : nullptr;
+    if (entry != nullptr) operand.version = std::min(entry->settled() + 1, entry->version);
+  }
+  for (Target& pull : pulls_) {
+    const auto share = push.shares.find(pull.generation);
+    const Entry* entry = catalog.Find(pull.generation);
+    if (entry != nullptr && share != push.shares.end() && !share->second.skipped)
+      pull.version = std::min(entry->settled() + 1, entry->version);
   }
   return absl::OkStatus();
 }
 
-uint64_t PushMessage::Run(v1::Values& reply) {
-  Buffer buffer(reply_bytes_);
+void PushMessage::Stamp(Catalog& catalog) {
+  const auto stamp = [&](Target& target) {
+    const Entry* entry = catalog.Find(target.generation);
+    if (entry == nullptr) target.tensor = nullptr;
+    target.version = entry == nullptr ? 0 : entry->settled();
+  };
+  std::ranges::for_each(operands_, stamp);
+  std::ranges::for_each(pulls_, stamp);
+}
+
+void PushMessage::Apply(Operand& operand, std::byte* copy, v1::Values& reply) {
+  Selection selection = Selection::Of(*operand.piece);
+  if (operand.merged) selection.ids = operand.merged->ids.ids();
+  if (operand.buffered) {
+    reply.set_bytes_unbuffered(
+        reply.bytes_unbuffered() +
+        Parcel::Pack(*operand.tensor, id(), selection, SegmentsOf(operand), operand.parcels));
+    return;
+  }
+  const Spec& spec = operand.tensor->spec();
+  Change change{.kind = request_.kind(), .type = spec.layout.type};
+  if (is_gradient()) change.step = spec.optimizer.Prepare(*operand.ticket);
+  reply.set_rows_skipped(reply.rows_skipped() +
+                         operand.tensor->Apply(change, selection, SegmentsOf(operand), copy));
+  operand.ticket.reset();
+}
+
+void PushMessage::Run(bool reads, v1::Values& reply) {
+  Buffer buffer(reads ? reply_bytes_ : 0);
   std::byte* out = buffer.data();
   bool readable = true;
-  uint64_t skipped = 0;
-  for (const Operand& operand : operands_) {
-    const bool wanted = operand.piece->reply();
+  for (Operand& operand : operands_) {
+    const bool wanted = reads && operand.piece->reply();
     // The kernel writes the reply in the same pass, unless its rows differ from those applied.
     const bool fused = wanted && operand.ticket && !operand.merged && !operand.tensor->lost();
-    if (operand.ticket) {
-      const Spec& spec = operand.tensor->spec();
-      Change change{.kind = request_.kind(), .type = spec.layout.type};
-      if (is_gradient()) change.step = spec.optimizer.Prepare(*operand.ticket);
-      Selection selection = Selection::Of(*operand.piece);
-      if (operand.merged) selection.ids = operand.merged->ids.ids();
-      skipped +=
-          operand.tensor->Apply(change, selection, SegmentsOf(operand), fused ? out : nullptr);
-    }
-    if (wanted && !fused) readable &= Read(operand, out).ok();
-    if (wanted) out += operand.bytes;
+    if (operand.ticket || operand.buffered) Apply(operand, fused ? out : nullptr, reply);
+    if (!wanted) continue;
+    if (!fused) readable &= Read(operand, out).ok();
+    reply.add_versions(operand.version);
+    out += operand.bytes;
+  }
+  if (!reads) {
+    reply.set_unread(reply_bytes_ > 0);
+    return;
   }
   for (const Target& pull : pulls_) {
     readable &= Read(pull, out).ok();
+    reply.add_versions(pull.version);
     out += pull.bytes;
   }
   reply.set_unread(!readable);
   if (readable) reply.set_values(std::move(buffer).ToCord());
-  return skipped;
+}
+
+std::vector<uint64_t> PushMessage::Deliver(Catalog& catalog) {
+  std::vector<uint64_t> missed;
+  for (Operand& operand : operands_) {
+    const Entry* entry =
+        std::exchange(operand.buffered, false) ? catalog.Find(operand.generation) : nullptr;
+    if (entry == nullptr) continue;
+    if (Offer* offer = entry->team->Unfinished(id())) {
+      std::ranges::move(operand.parcels, std::back_inserter(offer->parcels));
+    } else {
+      missed.push_back(operand.generation);
+    }
+    operand.parcels.clear();
+  }
+  return missed;
 }
 
 }  // namespace paramd

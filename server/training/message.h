@@ -27,6 +27,8 @@ struct Target {
   uint64_t generation = 0;
   // Of its weights.
   size_t bytes = 0;
+  // The version that its weights have at least.
+  uint64_t version = 0;
 };
 
 class PullMessage {
@@ -36,6 +38,7 @@ class PullMessage {
 
  private:
   std::vector<Target> targets_;
+  bool unchanged_ = true;
 };
 
 // Call the methods in order. Until Open, nothing has changed.
@@ -54,14 +57,20 @@ class PushMessage {
   // Checks sizes, placement and values. `alone` tells that the cluster has no other shard.
   absl::Status Check(bool alone);
 
-  // Counts the step of each tensor of a new push.
+  // Settles what a new push means to each of its tensors.
   OpenPush Open(Catalog& catalog) const;
 
   // Gives each piece its ticket.
-  absl::Status Bind(const OpenPush& push);
+  absl::Status Bind(const OpenPush& push, Catalog& catalog);
 
-  // Applies the pieces, if they were bound, and fills in the reply. Returns the rows skipped.
-  uint64_t Run(v1::Values& reply);
+  // Notes the versions that a read from now on will have.
+  void Stamp(Catalog& catalog);
+
+  // Applies or copies the pieces that were bound, once. If it `reads`, it fills in the weights.
+  void Run(bool reads, v1::Values& reply);
+
+  // Hands the copies to their rounds. Returns the generations whose rounds have gone on without.
+  std::vector<uint64_t> Deliver(Catalog& catalog);
 
  private:
   struct Stepped {
@@ -83,14 +92,21 @@ class PushMessage {
     size_t end_segment = 0;
     std::unique_ptr<Merged> merged;
     std::optional<Ticket> ticket;
+    // It is for a round, and is copied rather than applied.
+    bool buffered = false;
+    std::vector<Parcel::Ptr> parcels;
   };
 
   bool is_gradient() const { return request_.kind() == v1::PushRequest::GRADIENT; }
   absl::Status AddStep(const Entry& entry, const v1::Step* step);
+  absl::Status CheckStep(const v1::Step& step) const;
   absl::Status CheckSizes();
   absl::Status ReadOperand(Operand& operand);
   absl::Status FindNorms(Stepped& stepped, bool alone) const;
   absl::Span<const Bytes> SegmentsOf(const Operand& operand) const;
+
+  PushId id() const { return {request_.trainer(), request_.sequence()}; }
+  void Apply(Operand& operand, std::byte* copy, v1::Values& reply);
 
   const v1::PushRequest& request_;
   CordReader reader_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "proto/limits.h"
 
 namespace paramd {
 
@@ -14,7 +15,12 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
                   .parts_done = progress.parts_done(),
                   .rows_skipped = progress.rows_skipped(),
                   .overdue = progress.overdue(),
-                  .outdated = progress.outdated()};
+                  .outdated = progress.outdated(),
+                  .teams = {progress.teams().begin(), progress.teams().end()},
+                  .outcomes = {progress.outcomes().begin(), progress.outcomes().end()},
+                  .bytes_unbuffered = progress.bytes_unbuffered()};
+  if (progress.has_rank()) trainer.rank = progress.rank();
+  trainer.heard = absl::InfinitePast();
   if (!progress.has_push()) {
     trainer.whole = trainer.begun;
     return trainer;
@@ -22,13 +28,19 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
   OpenPush& push = trainer.push.emplace();
   push.kind = progress.push().kind();
   push.samples = std::max<uint64_t>(progress.push().samples(), 1);
+  push.rank = trainer.rank;
+  push.trainers = progress.push().trainers();
+  push.record = progress.push().record();
+  push.record_holder = progress.push().record_holder();
   for (const v1::TrainerProgress::Ticket& ticket : progress.push().tickets()) {
-    push.tickets[ticket.generation()] = {
-        .step = ticket.step(),
-        .samples_before = ticket.samples_before(),
-        .samples = push.samples,
-        .lr = ticket.has_lr() ? std::optional(ticket.lr()) : std::nullopt,
-        .norms = {ticket.l2_norm(), ticket.l1_norm()}};
+    push.shares[ticket.generation()] = {
+        {.step = ticket.step(),
+         .samples_before = ticket.samples_before(),
+         .samples = push.samples,
+         .lr = ticket.has_lr() ? std::optional(ticket.lr()) : std::nullopt,
+         .norms = {ticket.l2_norm(), ticket.l1_norm()},
+         .damping = ticket.has_damping() ? ticket.damping() : 1},
+        ticket.skipped()};
   }
   return trainer;
 }
@@ -41,10 +53,18 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.set_rows_skipped(rows_skipped);
   progress.set_overdue(overdue);
   progress.set_outdated(outdated);
+  if (rank) progress.set_rank(*rank);
+  progress.mutable_teams()->Assign(teams.begin(), teams.end());
+  progress.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
+  progress.set_bytes_unbuffered(bytes_unbuffered);
   if (!push) return;
+  progress.mutable_push()->set_trainers(push->trainers);
+  progress.mutable_push()->set_record(push->record);
+  progress.mutable_push()->set_record_holder(push->record_holder);
   progress.mutable_push()->set_kind(push->kind);
   progress.mutable_push()->set_samples(push->samples);
-  for (const auto& [generation, ticket] : push->tickets) {
+  for (const auto& [generation, share] : push->shares) {
+    const Ticket& ticket = share.ticket;
     v1::TrainerProgress::Ticket& out = *progress.mutable_push()->add_tickets();
     out.set_generation(generation);
     out.set_step(ticket.step);
@@ -52,6 +72,8 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
     if (ticket.lr) out.set_lr(*ticket.lr);
     out.set_l2_norm(ticket.norms.l2);
     out.set_l1_norm(ticket.norms.l1);
+    out.set_skipped(share.skipped);
+    if (ticket.damping != 1) out.set_damping(ticket.damping);
   }
 }
 
@@ -82,16 +104,38 @@ absl::Status Trainer::CheckOrder(const v1::PushRequest& request) const {
 void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   begun = sequence;
   parts_done = 0;
-  rows_skipped = 0;
+  rows_skipped = bytes_unbuffered = 0;
+  rank = opened.rank;
+  staleness = opened.staleness;
+  outcomes = std::move(opened.outcomes);
+  teams.clear();
+  wish = v1::HeartbeatRequest::STAY;
   push = std::move(opened);
   overdue = false;
   outdated = false;
 }
 
-void Trainer::FinishPart(bool last, uint64_t skipped) {
+void Trainer::FinishPart(bool last, const v1::Values& reply) {
   ++parts_done;
-  rows_skipped += skipped;
+  rows_skipped += reply.rows_skipped();
+  bytes_unbuffered += reply.bytes_unbuffered();
   if (last) whole = begun;
+}
+
+void Trainer::Discard(uint64_t generation) {
+  if (std::ranges::count(outcomes, generation, &v1::Outcome::generation) == 0)
+    outcomes.emplace_back().set_generation(generation);
+}
+
+void Trainer::Report(v1::Values& reply) const {
+  reply.set_rows_skipped(rows_skipped);
+  reply.set_bytes_unbuffered(bytes_unbuffered);
+  if (!outcomes.empty()) reply.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
+}
+
+std::string Trainer::Label(uint64_t id) const {
+  return absl::StrFormat("trainer %s%s", name.empty() ? absl::StrFormat("%016x", id) : Quoted(name),
+                         rank ? absl::StrFormat(" (rank %d)", *rank) : "");
 }
 
 }  // namespace paramd

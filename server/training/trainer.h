@@ -4,21 +4,38 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
+#include "absl/time/clock.h"
 #include "optimizer/optimizer.h"
 #include "proto/paramd.pb.h"
 #include "proto/state.pb.h"
 
 namespace paramd {
 
+// What one push means to one of its tensors.
+struct Share {
+  Ticket ticket;
+  // It takes no step: its gradient is absent, or was dropped.
+  bool skipped = false;
+};
+
 // What a shard settles when it begins a push, and keeps for the push's later parts.
 struct OpenPush {
   v1::PushRequest::Kind kind = v1::PushRequest::GRADIENT;
   uint64_t samples = 1;
+  std::optional<uint32_t> rank;
+  uint32_t trainers = 0;
+  std::string record;
+  uint64_t record_holder = 0;
   // By generation.
-  absl::flat_hash_map<uint64_t, Ticket> tickets;
+  absl::flat_hash_map<uint64_t, Share> shares;
+  // The most versions that any of its gradients is behind.
+  uint64_t staleness = 0;
+  std::vector<v1::Outcome> outcomes;
 };
 
 // How far a shard is with one trainer's pushes: what makes a retry safe. The fields are those of
@@ -38,7 +55,13 @@ struct Trainer {
   absl::Status CheckOrder(const v1::PushRequest& request) const;
 
   void Begin(uint64_t sequence, OpenPush opened);
-  void FinishPart(bool last, uint64_t skipped);
+  void FinishPart(bool last, const v1::Values& reply);
+  // Notes that a gradient of the latest push was discarded.
+  void Discard(uint64_t generation);
+  // Fills in what is known of the latest push.
+  void Report(v1::Values& reply) const;
+  // Such as: trainer 'host:1' (rank 2).
+  std::string Label(uint64_t id) const;
   bool is_open() const { return whole < begun; }
 
   std::string name;
@@ -49,7 +72,18 @@ struct Trainer {
   std::optional<OpenPush> push;
   bool overdue = false;
   bool outdated = false;
+  std::optional<uint32_t> rank;
+  std::vector<uint64_t> teams;
+  std::vector<v1::Outcome> outcomes;
+  uint64_t bytes_unbuffered = 0;
+
+  // These are not saved.
+  absl::Time heard = absl::Now();
+  v1::HeartbeatRequest::Wish wish = v1::HeartbeatRequest::STAY;
+  uint64_t staleness = 0;
 };
+
+using Trainers = absl::node_hash_map<uint64_t, Trainer>;
 
 }  // namespace paramd
 

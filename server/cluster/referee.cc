@@ -1,0 +1,72 @@
+#include "server/cluster/referee.h"
+
+#include "proto/placement.h"
+#include "proto/status_macros.h"
+
+namespace paramd {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(50);
+
+TrainerIds Unfinished(const Answers& drained) {
+  TrainerIds unfinished;
+  for (const v1::PeerResponse& answer : drained) {
+    for (const v1::TrainerProgress& trainer : answer.jobs(0).trainers()) {
+      if (trainer.whole() < trainer.begun()) unfinished.insert(trainer.trainer());
+    }
+  }
+  return unfinished;
+}
+
+}  // namespace
+
+absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> overdue,
+                             absl::Time deadline) {
+  Job& found = shard_.job(job);
+  return coordinator_.Turn("changing the members of a round", deadline, [&] {
+    // One cut often serves several callers.
+    if (found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
+    const auto decide = [&](const Answers& drained) {
+      v1::PeerRequest::Act act;
+      *act.mutable_verdict() = found.Judge(overdue, Unfinished(drained));
+      act.mutable_verdict()->set_number(
+          std::max(coordinator_.NewGeneration(), found.verdict().number() + 1));
+      return act;
+    };
+    return coordinator_.Cut(job, decide).status();
+  });
+}
+
+absl::Status Referee::AskForReview(const std::string& job, absl::Span<const uint64_t> overdue) {
+  const absl::Time deadline = absl::Now() + absl::Seconds(10);
+  if (options_.shard == kLeader) return Review(job, overdue, deadline);
+  v1::PeerRequest request;
+  request.mutable_review()->set_job(job);
+  request.mutable_review()->mutable_overdue()->Assign(overdue.begin(), overdue.end());
+  Sign(options_, request);
+  v1::PeerResponse response;
+  return network_.Call(kLeader, request, deadline, response);
+}
+
+void Referee::Watch(const absl::Notification& halted) {
+  bool watching = false;
+  bool failed = false;
+  while (!halted.HasBeenNotified()) {
+    const absl::Time asleep = absl::Now();
+    if (failed) halted.WaitForNotificationWithTimeout(kTick);
+    shard_.doorbell().Await(watching ? kTick : absl::InfiniteDuration());
+    // If this process was paused, trainers were not silent: it was deaf.
+    const bool was_deaf = !std::exchange(watching, false) || absl::Now() - asleep > 20 * kTick;
+    failed = false;
+    if (!shard_.AwaitServing(absl::InfinitePast()).ok()) continue;
+    for (Job* job : shard_.jobs()) {
+      if (was_deaf) job->Forgive();
+      const Job::Needs needs = job->Watch(/*judges=*/options_.shard == kLeader);
+      watching |= needs.watching;
+      if (needs.verdict || !needs.overdue.empty())
+        failed |= !AskForReview(job->name(), needs.overdue).ok();
+    }
+  }
+}
+
+}  // namespace paramd

@@ -1,0 +1,41 @@
+#ifndef PARAMD_SERVER_CLUSTER_REFEREE_H_
+#define PARAMD_SERVER_CLUSTER_REFEREE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/notification.h"
+#include "absl/types/span.h"
+#include "server/cluster/coordinator.h"
+#include "server/cluster/network.h"
+#include "server/cluster/shard.h"
+
+namespace paramd {
+
+// Keeps rounds moving. Every shard watches its own teams; the leader changes them, through a cut.
+// Thread-safe.
+class Referee {
+ public:
+  Referee(const NodeOptions& options, Shard& shard, Coordinator& coordinator, Network& network)
+      : options_(options), shard_(shard), coordinator_(coordinator), network_(network) {}
+
+  // Returns after `halted` and a ring of the shard's doorbell. It sleeps while no team has a seat.
+  void Watch(const absl::Notification& halted);
+
+  // On the leader: has all shards follow a verdict, which also drops the `overdue` trainers.
+  absl::Status Review(const std::string& job, absl::Span<const uint64_t> overdue,
+                      absl::Time deadline);
+
+ private:
+  absl::Status AskForReview(const std::string& job, absl::Span<const uint64_t> overdue);
+
+  const NodeOptions& options_;
+  Shard& shard_;
+  Coordinator& coordinator_;
+  Network& network_;
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_CLUSTER_REFEREE_H_

@@ -1,0 +1,269 @@
+// A job's waiting: for other trainers, for versions, and for the leader's verdicts.
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "proto/limits.h"
+#include "proto/status_macros.h"
+#include "server/training/job.h"
+#include "server/training/judge.h"
+#include "spdlog/spdlog.h"
+
+namespace paramd {
+namespace {
+
+absl::Time Until(uint32_t wait_millis, absl::Time deadline) {
+  return wait_millis == 0 ? deadline
+                          : std::min(deadline, absl::Now() + absl::Milliseconds(wait_millis));
+}
+
+// The answer to a caller whose wait is not over.
+absl::Status KeepWaiting(uint32_t wait_millis, std::string reason, v1::Values& reply) {
+  if (wait_millis == 0) return absl::UnavailableError(reason);
+  reply.set_waiting(std::move(reason));
+  return absl::OkStatus();
+}
+
+template <typename Ids>
+TrainerIds SetOf(const Ids& ids) {
+  return {ids.begin(), ids.end()};
+}
+
+}  // namespace
+
+std::string Job::WaitsFor(const Team& team) const {
+  constexpr size_t kMostNamed = 4;
+  const std::vector<uint64_t> blockers = team.Blockers();
+  if (blockers.empty()) {
+    const size_t missing = team.Missing();
+    if (missing == 0) return team.has_sealed() ? "its step" : "the leader to let a trainer in";
+    return absl::StrFormat("%d more %s to join the %d here", missing,
+                           missing == 1 ? "trainer" : "trainers", team.joining());
+  }
+  std::string text;
+  for (const uint64_t id : blockers | std::views::take(kMostNamed)) {
+    const auto trainer = trainers_.find(id);
+    absl::StrAppend(&text, text.empty() ? "" : ", ",
+                    (trainer == trainers_.end() ? Trainer() : trainer->second).Label(id));
+  }
+  if (blockers.size() > kMostNamed)
+    absl::StrAppend(&text, " and ", blockers.size() - kMostNamed, " more");
+  return text;
+}
+
+absl::Status Job::AwaitTeams(const v1::PushRequest& request, absl::Time deadline,
+                             v1::Values& reply) {
+  const absl::Time until = Until(request.wait_millis(), deadline);
+  for (const uint64_t generation : std::vector(trainers_[request.trainer()].teams)) {
+    const auto holder = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> const Entry* {
+      const Entry* entry = catalog_.Find(generation);
+      return entry != nullptr && entry->team != nullptr && entry->team->Holds(request.trainer())
+                 ? entry
+                 : nullptr;
+    };
+    const absl::Status status = AwaitGate(
+        [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+          return gate_ != Gate::kClosed && holder() == nullptr;
+        },
+        until);
+    if (status.ok()) continue;
+    if (gate_ == Gate::kStopped) return status;
+    const Entry* entry = holder();
+    return KeepWaiting(request.wait_millis(),
+                       entry == nullptr ? std::string(status.message())
+                                        : absl::StrCat(Quoted(entry->name()), " waits for ",
+                                                       WaitsFor(*entry->team)),
+                       reply);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Job::AwaitVersions(const v1::PullRequest& request, absl::Time deadline,
+                                v1::Values& reply) {
+  if (request.await().empty()) return absl::OkStatus();
+  const absl::Time until = Until(request.wait_millis(), deadline);
+  for (const v1::Step& wanted : request.await()) {
+    ASSIGN_OR_RETURN(const Entry* found, catalog_.Find(wanted.name(), wanted.generation()));
+    const uint64_t generation = found->generation;
+    const auto reached = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      const Entry* entry = catalog_.Find(generation);
+      return gate_ != Gate::kClosed && (entry == nullptr || entry->settled() >= wanted.version());
+    };
+    const absl::Status status = AwaitGate(reached, until);
+    if (gate_ == Gate::kStopped || gate_ == Gate::kClosed) return status;
+    ASSIGN_OR_RETURN(const Entry* entry, catalog_.Find(wanted.name(), generation));
+    if (status.ok()) continue;
+    return KeepWaiting(request.wait_millis(),
+                       absl::StrFormat("%s is at version %d, and not yet at %d",
+                                       Quoted(entry->name()), entry->settled(), wanted.version()),
+                       reply);
+  }
+  return absl::OkStatus();
+}
+
+void Job::StepRounds(absl::Span<const uint64_t> generations) {
+  struct Work {
+    uint64_t generation;
+    std::shared_ptr<Tensor> tensor;
+    std::shared_ptr<const Round> round;
+    uint64_t rows_skipped = 0;
+  };
+  while (true) {
+    std::vector<Work> ready;
+    for (const uint64_t generation : generations) {
+      const Entry* entry = catalog_.Find(generation);
+      std::shared_ptr<const Round> round = entry == nullptr ? nullptr : entry->team->TakeReady();
+      if (round != nullptr) ready.push_back({generation, entry->tensor, std::move(round)});
+    }
+    if (ready.empty()) return;
+    ++inside_;
+    mu_.unlock();
+    for (Work& work : ready) work.rows_skipped = work.round->Apply(*work.tensor);
+    mu_.lock();
+    --inside_;
+    ++changes_;
+    for (const Work& work : ready) {
+      Entry* entry = catalog_.Find(work.generation);
+      if (entry != nullptr) entry->team->Applied(*entry);
+      if (work.rows_skipped == 0) continue;
+      for (const Offer& offer : work.round->offers) {
+        const auto trainer = trainers_.find(offer.terms.trainer());
+        if (trainer != trainers_.end()) trainer->second.rows_skipped += work.rows_skipped;
+      }
+    }
+  }
+}
+
+void Job::StepRounds() {
+  const absl::MutexLock lock(mu_);
+  const auto generations = std::views::keys(catalog_.with_teams());
+  if (gate_ != Gate::kStopped) StepRounds(std::vector(generations.begin(), generations.end()));
+}
+
+bool Job::Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish) {
+  const absl::MutexLock lock(mu_);
+  const auto found = trainers_.find(trainer);
+  if (found == trainers_.end()) return false;
+  found->second.heard = absl::Now();
+  if (wish == v1::HeartbeatRequest::STAY) return false;
+  found->second.wish = wish;
+  return true;
+}
+
+void Job::Forgive() {
+  const absl::MutexLock lock(mu_);
+  forgiven_ = absl::Now();
+  for (const auto& [generation, entry] : catalog_.with_teams()) {
+    entry->team->ForgetWait();
+    for (const auto& [id, seat] : entry->team->seats()) {
+      if (const auto trainer = trainers_.find(id); trainer != trainers_.end())
+        trainer->second.heard = forgiven_;
+    }
+  }
+}
+
+Job::Needs Job::Watch(bool judges) {
+  const absl::MutexLock lock(mu_);
+  const absl::Time now = absl::Now();
+  Needs needs;
+  TrainerIds overdue;
+  for (const auto& [generation, entry] : catalog_.with_teams()) {
+    Team& team = *entry->team;
+    needs.watching |= !team.seats().empty();
+    if (team.Waited(now) <= absl::Seconds(team.mode().idle_seconds())) continue;
+    for (const uint64_t trainer : team.Blockers()) overdue.insert(trainer);
+  }
+  needs.overdue.assign(overdue.begin(), overdue.end());
+  needs.verdict =
+      judges && needs.watching && JudgeTeams(catalog_, trainers_, {}, {}, now).ByteSizeLong() > 0;
+  return needs;
+}
+
+v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unfinished) {
+  const absl::MutexLock lock(mu_);
+  const absl::Time now = absl::Now();
+  // They may have been waiting for a shard that has only just come back.
+  if (now - forgiven_ < absl::Seconds(1)) overdue = {};
+  return JudgeTeams(catalog_, trainers_, SetOf(overdue), unfinished, now);
+}
+
+void Job::Follow(const v1::Verdict& verdict) {
+  const absl::MutexLock lock(mu_);
+  if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped) return;
+  verdict_ = verdict;
+  ++changes_;
+  for (const uint64_t id : verdict.gone()) {
+    const auto trainer = trainers_.find(id);
+    if (trainer == trainers_.end() || trainer->second.wish == v1::HeartbeatRequest::LEAVE ||
+        !settings_.leads)
+      continue;
+    spdlog::warn("job {}: {} is dropped from its rounds, {:.1f} s after it was last heard from",
+                 Quoted(name_), trainer->second.Label(id),
+                 absl::ToDoubleSeconds(absl::Now() - trainer->second.heard));
+  }
+  const TrainerIds gone = SetOf(verdict.gone());
+  const TrainerIds paused = SetOf(verdict.paused());
+  const TrainerIds unfinished = SetOf(verdict.unfinished());
+  const TrainerIds admit = SetOf(verdict.admit());
+  const TrainerIds close = SetOf(verdict.close());
+  for (const auto& [generation, entry] : catalog_.with_teams()) {
+    for (const uint64_t id : entry->team->Follow(
+             {gone, paused, unfinished, admit.contains(generation), close.contains(generation)},
+             *entry)) {
+      if (const auto trainer = trainers_.find(id); trainer != trainers_.end())
+        trainer->second.Discard(generation);
+    }
+  }
+}
+
+v1::Verdict Job::verdict() const {
+  const absl::MutexLock lock(mu_);
+  return verdict_;
+}
+
+void Job::DescribeTrainers(v1::ShardStatus& status) {
+  const absl::MutexLock lock(mu_);
+  const absl::Time now = absl::Now();
+  absl::flat_hash_map<uint64_t, v1::TrainerStatus> seated;
+  std::map<std::string, v1::Wait> waits;
+  for (const auto& [generation, entry] : catalog_.with_teams()) {
+    Team& team = *entry->team;
+    for (const auto& [id, seat] : team.seats()) {
+      v1::TrainerStatus& trainer = seated[id];
+      trainer.set_state(static_cast<v1::TrainerStatus::State>(v1::TrainerStatus::JOINING +
+                                                              static_cast<int>(seat.role())));
+      trainer.set_lag(std::max(trainer.lag(), team.LagOf(seat)));
+    }
+    if (team.joining() == 0 && team.Blockers().empty()) continue;
+    v1::Wait& wait = waits[WaitsFor(team)];
+    if (wait.tensor().empty() || entry->name() < wait.tensor()) wait.set_tensor(entry->name());
+    wait.set_tensors(wait.tensors() + 1);
+    wait.set_seconds(std::max(wait.seconds(), absl::ToDoubleSeconds(team.Waited(now))));
+  }
+  for (auto& [whom, wait] : waits) {
+    wait.set_waiting_for(whom);
+    *status.add_waits() = std::move(wait);
+  }
+  for (const auto& [id, trainer] : trainers_) {
+    const auto seat = seated.find(id);
+    const bool left =
+        trainer.wish == v1::HeartbeatRequest::LEAVE || now - trainer.heard > absl::Minutes(1);
+    if (seat == seated.end() && left) continue;
+    v1::TrainerStatus& out = *status.add_trainers();
+    out.set_lag(trainer.staleness);
+    if (seat != seated.end()) out = seat->second;
+    out.set_trainer(id);
+    out.set_name(trainer.name);
+    if (trainer.rank) out.set_rank(*trainer.rank);
+    out.set_step(trainer.begun);
+    out.set_silent_seconds(absl::ToDoubleSeconds(now - trainer.heard));
+  }
+  std::ranges::sort(*status.mutable_trainers(), {}, [](const v1::TrainerStatus& t) {
+    return std::tuple(t.rank(), t.name(), t.trainer());
+  });
+}
+
+}  // namespace paramd

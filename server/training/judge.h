@@ -1,0 +1,19 @@
+// What the leader decides about a job's teams.
+
+#ifndef PARAMD_SERVER_TRAINING_JUDGE_H_
+#define PARAMD_SERVER_TRAINING_JUDGE_H_
+
+#include "absl/time/time.h"
+#include "proto/state.pb.h"
+#include "server/training/catalog.h"
+#include "server/training/trainer.h"
+
+namespace paramd {
+
+// Empty if nothing is to change. `gone` are those to be dropped in any case.
+v1::Verdict JudgeTeams(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
+                       const TrainerIds& unfinished, absl::Time now);
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_TRAINING_JUDGE_H_

@@ -1,0 +1,132 @@
+#include "server/training/round.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "optimizer/distinct_ids.h"
+#include "proto/limits.h"
+#include "proto/status_macros.h"
+
+namespace paramd {
+namespace {
+
+struct Term {
+  const Parcel* parcel;
+  double weight;
+};
+
+// The sum of safe gradients need not be safe.
+double LargestGradient(v1::ElementType type) { return type == v1::FLOAT64 ? 0x1p511 : 0x1p63; }
+
+void StepBlocks(const Change& change, std::vector<Term>& terms, Tensor& tensor) {
+  std::ranges::stable_sort(terms, {}, [](const Term& term) { return term.parcel->block(); });
+  Buffer buffer;
+  for (auto term = terms.begin(); term != terms.end();) {
+    const uint32_t block = term->parcel->block();
+    const MutableBytes sum = buffer.Reserve(term->parcel->values().size());
+    std::ranges::fill(sum, std::byte{0});
+    for (; term != terms.end() && term->parcel->block() == block; ++term) {
+      AddScaled(change.type, term->weight, term->parcel->values(), sum.data());
+    }
+    tensor.Apply(change, {.block = block}, {Bytes(sum)}, nullptr);
+  }
+}
+
+uint64_t StepRows(const Change& change, const std::vector<Term>& terms, Tensor& tensor) {
+  const Layout& layout = tensor.spec().layout;
+  std::vector<uint64_t> all;
+  for (const Term& term : terms)
+    all.insert(all.end(), term.parcel->ids().begin(), term.parcel->ids().end());
+  DistinctIds distinct;
+  distinct.Assign(all);
+  std::vector<std::byte> sums(distinct.ids().size() * layout.row_bytes());
+  absl::Span<const uint32_t> places = distinct.places();
+  for (const auto& [parcel, weight] : terms) {
+    AddScaledRows(layout.type, layout.dim, weight, parcel->values().data(),
+                  places.first(parcel->ids().size()), sums.data());
+    places.remove_prefix(parcel->ids().size());
+  }
+  return tensor.Apply(change, {.ids = distinct.ids()}, {Bytes(sums)}, nullptr);
+}
+
+}  // namespace
+
+uint64_t Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
+                      absl::Span<const Bytes> segments, std::vector<Ptr>& parcels) {
+  const Layout& layout = tensor.spec().layout;
+  absl::Cord values;
+  for (const Bytes segment : segments)
+    values.Append(absl::MakeCordFromExternal(AsText(segment), [] {}));
+  CordReader reader(values);
+  // A page of a state stream is of limited size.
+  const size_t most_rows =
+      layout.is_table() ? std::max<size_t>(kBlockBytes / layout.row_bytes(), 1) : 0;
+  for (size_t left = values.size(); left > 0;) {
+    const Bytes ids = AsBytes(selection.ids.subspan(0, most_rows));
+    const size_t rows = ids.size() / sizeof(uint64_t);
+    const size_t bytes = layout.is_table() ? rows * layout.row_bytes() : left;
+    const size_t head = sizeof push + ids.size();
+    // Tables may have filled the shard, and must not stop its rounds.
+    if (!tensor.budget().TryTake(head + bytes, /*may_overdraw=*/true)) return left;
+    auto parcel = std::make_shared<Parcel>(tensor.budget(), selection.block, rows, head + bytes);
+    std::byte* const page = parcel->page_.data();
+    WriteUnaligned(push, page);
+    std::ranges::copy(ids, page + sizeof push);
+    reader.CopyTo({page + head, bytes});
+    parcels.push_back(std::move(parcel));
+    selection.ids.remove_prefix(rows);
+    left -= bytes;
+  }
+  return 0;
+}
+
+absl::Status Parcel::Unpack(const Tensor& tensor, SlotRange slots, uint32_t block, Bytes page,
+                            std::vector<Ptr>& parcels) {
+  const Layout& layout = tensor.spec().layout;
+  const size_t stored_bytes = sizeof(uint64_t) + layout.row_bytes();
+  const size_t bytes = page.size() - sizeof(PushId);
+  if (page.size() < sizeof(PushId) ||
+      (layout.is_table() ? bytes % stored_bytes != 0
+                         : block >= layout.blocks() || bytes != layout.BlockBytes(block))) {
+    return absl::DataLossError("a buffered gradient does not fit " + Quoted(tensor.spec().name()));
+  }
+  const auto push = ReadUnaligned<PushId>(page.data());
+  page.remove_prefix(sizeof push);
+  const size_t rows = layout.is_table() ? bytes / stored_bytes : 0;
+  const Bytes values = page.subspan(rows * sizeof(uint64_t));
+  std::vector<uint64_t> ids;
+  std::vector<Bytes> segments;
+  for (size_t row = 0; row < rows; ++row) {
+    const auto id = ReadUnaligned<uint64_t>(&page[row * sizeof(uint64_t)]);
+    if (!slots.Contains(RowSlot(id))) continue;
+    ids.push_back(id);
+    segments.push_back(values.subspan(row * layout.row_bytes(), layout.row_bytes()));
+  }
+  if (!layout.is_table() && slots.Contains(BlockSlot(layout.name_hash, block))) segments = {values};
+  if (Pack(tensor, push, {layout.is_table() ? 0 : block, ids}, segments, parcels) == 0)
+    return absl::OkStatus();
+  return tensor.budget().Refusal("a buffered gradient", bytes);
+}
+
+uint64_t Round::Apply(Tensor& tensor) const {
+  const Spec& spec = tensor.spec();
+  const v1::Mode::Reduction reduction = spec.mode().reduction();
+  std::vector<Term> terms;
+  for (const auto& [offer, parcels] : offers) {
+    const double share = reduction == v1::Mode::BY_SAMPLES ? static_cast<double>(offer.samples()) /
+                                                                 static_cast<double>(ticket.samples)
+                                                           : 1;
+    for (const Parcel::Ptr& parcel : parcels)
+      terms.push_back({parcel.get(), offer.scale() * share});
+  }
+  Change change{.type = spec.layout.type, .step = spec.optimizer.Prepare(ticket)};
+  if (reduction == v1::Mode::MEAN) change.step.gradient_scale /= static_cast<double>(offers.size());
+  if (reduction == v1::Mode::SUM && change.step.clip_value == 0)
+    change.step.clip_value = LargestGradient(change.type);
+  if (spec.layout.is_table()) return StepRows(change, terms, tensor);
+  StepBlocks(change, terms, tensor);
+  return 0;
+}
+
+}  // namespace paramd

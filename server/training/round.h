@@ -1,0 +1,82 @@
+// The gradients of a synchronous step, and how they become one.
+
+#ifndef PARAMD_SERVER_TRAINING_ROUND_H_
+#define PARAMD_SERVER_TRAINING_ROUND_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "proto/cords.h"
+#include "proto/state.pb.h"
+#include "server/store/tensor.h"
+
+namespace paramd {
+
+// Names a push.
+struct PushId {
+  uint64_t trainer = 0;
+  uint64_t sequence = 0;
+  bool operator==(const PushId&) const = default;
+};
+
+// A copy of one block of a gradient, or of some of its rows, which counts toward the memory limit.
+// It never changes, so a save can share it.
+class Parcel {
+ public:
+  using Ptr = std::shared_ptr<const Parcel>;
+
+  // Copies a checked piece into `parcels`. Returns the bytes for which there was no memory.
+  static uint64_t Pack(const Tensor& tensor, PushId push, Selection selection,
+                       absl::Span<const Bytes> segments, std::vector<Ptr>& parcels);
+
+  // Keeps what of a stored page belongs in `slots`. DATA_LOSS if it cannot be of this tensor.
+  static absl::Status Unpack(const Tensor& tensor, SlotRange slots, uint32_t block, Bytes page,
+                             std::vector<Ptr>& parcels);
+
+  // `bytes` have been taken from `budget`.
+  Parcel(MemoryBudget& budget, uint32_t block, size_t rows, size_t bytes)
+      : budget_(budget), block_(block), rows_(rows), page_(bytes) {}
+  Parcel(const Parcel&) = delete;
+  Parcel& operator=(const Parcel&) = delete;
+  ~Parcel() { budget_.Return(page_.size()); }
+
+  uint32_t block() const { return block_; }
+  // As it is stored: the PushId, the ids, then the values.
+  Bytes page() const { return {page_.data(), page_.size()}; }
+  PushId push() const { return ReadUnaligned<PushId>(page_.data()); }
+  absl::Span<const uint64_t> ids() const {
+    return {reinterpret_cast<const uint64_t*>(page_.data() + sizeof(PushId)), rows_};
+  }
+  Bytes values() const { return page().subspan(sizeof(PushId) + (rows_ * sizeof(uint64_t))); }
+
+ private:
+  MemoryBudget& budget_;
+  const uint32_t block_;
+  const size_t rows_;
+  const Buffer page_;
+};
+
+// One trainer's gradient for a round.
+struct Offer {
+  PushId push() const { return {terms.trainer(), terms.sequence()}; }
+
+  v1::TeamState::Offer terms;
+  std::vector<Parcel::Ptr> parcels;
+};
+
+// A round that has all its offers.
+struct Round {
+  // Takes the step, once every offer is whole. Returns how many new rows did not fit in memory.
+  uint64_t Apply(Tensor& tensor) const;
+
+  Ticket ticket;
+  // In the order in which they are summed.
+  std::vector<Offer> offers;
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_TRAINING_ROUND_H_

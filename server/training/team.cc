@@ -1,0 +1,324 @@
+#include "server/training/team.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+#include <tuple>
+#include <utility>
+
+namespace paramd {
+namespace {
+
+using Seat = Team::Seat;
+using Terms = v1::TeamState::Offer;
+
+bool IsMember(const Seat& seat) { return seat.role() == Seat::MEMBER; }
+uint64_t WholePushes(const Seat& seat) { return seat.clock() - (seat.pushing() ? 1 : 0); }
+bool IsWhole(const Offer& offer) { return offer.terms.whole(); }
+
+void SaveOffer(const Offer& offer, Terms& terms, std::vector<Parcel::Ptr>* parcels) {
+  terms = offer.terms;
+  if (parcels != nullptr)
+    parcels->insert(parcels->end(), offer.parcels.begin(), offer.parcels.end());
+}
+
+}  // namespace
+
+bool Team::Begin(const Terms& terms, uint32_t trainers, Tally& tally) {
+  const auto [place, added] = seats_.try_emplace(terms.trainer());
+  Seat& seat = place->second;
+  if (added || seat.role() == Seat::PAUSED) {
+    seat.Clear();
+    seat.set_trainer(terms.trainer());
+    seat.set_trainers(trainers);
+    ++joining_;
+  }
+  if (!is_sync()) {
+    seat.set_clock(seat.clock() + 1);
+    seat.set_pushing(true);
+    return true;
+  }
+  if (seat.late()) {
+    seat.set_late(false);
+    return false;
+  }
+  Offer& offer = open_[terms.trainer()];
+  if (IsMember(seat) && !offer.terms.admitted()) --members_to_come_;
+  offer = {terms};
+  offer.terms.set_admitted(IsMember(seat));
+  if (IsMember(seat) && members_to_come_ == 0) Seal(tally);
+  return true;
+}
+
+Offer* Team::Find(PushId push) {
+  if (const auto open = open_.find(push.trainer);
+      open != open_.end() && open->second.push() == push)
+    return &open->second;
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    const auto found = std::ranges::find(round->offers, push, &Offer::push);
+    if (found != round->offers.end()) return &*found;
+  }
+  return nullptr;
+}
+
+Offer* Team::Unfinished(PushId push) {
+  Offer* offer = Find(push);
+  return offer == nullptr || IsWhole(*offer) ? nullptr : offer;
+}
+
+void Team::Finish(PushId push) {
+  if (Offer* offer = Unfinished(push)) offer->terms.set_whole(true);
+  const auto seat = seats_.find(push.trainer);
+  if (seat == seats_.end() || !seat->second.pushing()) return;
+  seat->second.set_pushing(false);
+  if (seat->second.clock() == floor_ + 1) FindFloor();
+}
+
+void Team::Seal(Tally& tally) {
+  auto round = std::make_shared<Round>();
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto entry = next++;
+    if (entry->second.terms.admitted())
+      round->offers.push_back(std::move(open_.extract(entry).mapped()));
+  }
+  std::ranges::stable_sort(round->offers, {}, [](const Offer& offer) {
+    return offer.terms.has_rank() ? offer.terms.rank() : UINT32_MAX;
+  });
+  uint64_t samples = 0;
+  std::optional<double> lr;
+  bool steps = false;
+  for (const auto& [terms, parcels] : round->offers) {
+    samples += terms.samples();
+    if (!lr && terms.has_lr()) lr = terms.lr();
+    if (terms.has_record()) tally.records[terms.rank()] = terms.record();
+    steps |= !terms.absent();
+  }
+  if (steps) {
+    round->ticket = tally.Next(samples, lr);
+    tally.CountStep(samples);
+    tally.BeginVersion();
+    sealed_.push_back(std::move(round));
+  }
+  ForgetWait();
+  Recount();
+}
+
+std::shared_ptr<const Round> Team::TakeReady() {
+  if (applying_ || sealed_.empty() || !std::ranges::all_of(sealed_.front()->offers, IsWhole))
+    return nullptr;
+  applying_ = true;
+  return sealed_.front();
+}
+
+void Team::Applied(Tally& tally) {
+  applying_ = false;
+  sealed_.pop_front();
+  tally.SettleVersion();
+  ForgetWait();
+  Recount();
+}
+
+void Team::Admit() {
+  absl::flat_hash_set<uint32_t> ranks;
+  for (auto& [trainer, seat] : seats_) {
+    if (seat.role() != Seat::JOINING) continue;
+    seat.set_role(Seat::MEMBER);
+    // Its first push counts as the slowest member's next.
+    seat.set_clock(is_sync() ? 0 : slowest_ + 1);
+    const auto offer = open_.find(trainer);
+    if (offer != open_.end() && offer->second.terms.has_rank())
+      ranks.insert(offer->second.terms.rank());
+  }
+  // A trainer that has started again takes the place of the one that had its rank.
+  std::erase_if(open_, [&](const auto& entry) {
+    const Terms& terms = entry.second.terms;
+    return !seats_.contains(terms.trainer()) && terms.has_rank() && ranks.contains(terms.rank());
+  });
+  for (auto& [trainer, offer] : open_) offer.terms.set_admitted(true);
+}
+
+std::vector<uint64_t> Team::Follow(const Ruling& ruling, Tally& tally) {
+  const auto leaves = [&](uint64_t trainer) {
+    return ruling.gone.contains(trainer) || ruling.paused.contains(trainer);
+  };
+  std::vector<uint64_t> discarded;
+  std::erase_if(open_, [&](const auto& entry) {
+    const Terms& terms = entry.second.terms;
+    const bool unfinished = ruling.unfinished.contains(terms.trainer());
+    const bool goes = !terms.orphan() &&
+                      (leaves(terms.trainer()) ? unfinished || !terms.admitted()
+                                               : ruling.close && unfinished && terms.admitted());
+    if (goes) discarded.push_back(terms.trainer());
+    return goes;
+  });
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    for (Offer& offer : round->offers) {
+      if (!IsWhole(offer) && leaves(offer.terms.trainer())) offer.terms.set_whole(true);
+    }
+  }
+  const auto was_member = [&](const auto& entry) {
+    return IsMember(entry.second) && leaves(entry.first);
+  };
+  if (ruling.admit || std::ranges::any_of(seats_, was_member)) ForgetWait();
+  std::erase_if(seats_, [&](const auto& entry) { return ruling.gone.contains(entry.first); });
+  for (auto& [trainer, seat] : seats_) {
+    if (ruling.paused.contains(trainer)) seat.set_role(Seat::PAUSED);
+    if (ruling.close && mode_.quorum() > 0 && IsMember(seat) && !open_.contains(trainer) &&
+        std::ranges::count(discarded, trainer) == 0) {
+      seat.set_late(true);
+    }
+  }
+  Recount();
+  if (ruling.admit) Admit();
+  Recount();
+  if (!is_sync()) return discarded;
+  const auto admitted = [](const auto& entry) { return entry.second.terms.admitted(); };
+  if ((ruling.close || members_to_come_ == 0) && std::ranges::any_of(open_, admitted)) Seal(tally);
+  return discarded;
+}
+
+void Team::FindFloor() {
+  std::optional<uint64_t> floor;
+  std::optional<uint64_t> slowest;
+  for (const Seat& seat : seats_ | std::views::values | std::views::filter(IsMember)) {
+    floor = std::min(floor.value_or(UINT64_MAX), WholePushes(seat));
+    slowest = std::min(slowest.value_or(UINT64_MAX), seat.clock());
+  }
+  slowest_ = slowest.value_or(0);
+  if (std::exchange(floor_, floor.value_or(0)) < floor_) ForgetWait();
+}
+
+void Team::Recount() {
+  joining_ = members_to_come_ = 0;
+  for (const auto& [trainer, seat] : seats_) {
+    joining_ += seat.role() == Seat::JOINING ? 1 : 0;
+    members_to_come_ += IsMember(seat) && !open_.contains(trainer) ? 1 : 0;
+  }
+  in_sealed_.clear();
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    for (const Offer& offer : round->offers) in_sealed_.insert(offer.terms.trainer());
+  }
+  FindFloor();
+}
+
+bool Team::Holds(uint64_t trainer) const {
+  if (is_sync()) {
+    const auto offer = open_.find(trainer);
+    return in_sealed_.contains(trainer) || (offer != open_.end() && !offer->second.terms.orphan());
+  }
+  const auto seat = seats_.find(trainer);
+  if (seat == seats_.end() || !IsMember(seat->second))
+    return seat != seats_.end() && seat->second.role() == Seat::JOINING;
+  return WholePushes(seat->second) - floor_ > mode_.staleness();
+}
+
+std::vector<uint64_t> Team::Blockers() const {
+  std::vector<uint64_t> blockers;
+  if (!sealed_.empty()) {
+    for (const Offer& offer : sealed_.front()->offers) {
+      if (!IsWhole(offer)) blockers.push_back(offer.terms.trainer());
+    }
+    return blockers;
+  }
+  bool waits = false;
+  for (const auto& [trainer, seat] : seats_) {
+    if (!IsMember(seat)) continue;
+    waits |= Holds(trainer);
+    if (is_sync() ? !open_.contains(trainer) : WholePushes(seat) == floor_)
+      blockers.push_back(trainer);
+  }
+  return waits ? blockers : std::vector<uint64_t>();
+}
+
+uint64_t Team::LagOf(const Seat& seat) const {
+  if (!IsMember(seat)) return 0;
+  if (is_sync()) return !open_.empty() && !open_.contains(seat.trainer()) ? 1 : 0;
+  uint64_t fastest = 0;
+  for (const Seat& other : seats_ | std::views::values | std::views::filter(IsMember))
+    fastest = std::max(fastest, other.clock());
+  return fastest - seat.clock();
+}
+
+size_t Team::Missing() const {
+  if (joining_ < seats_.size()) return 0;
+  size_t wanted = mode_.trainers();
+  for (const auto& [trainer, seat] : seats_) {
+    if (mode_.trainers() == 0) wanted = std::max<size_t>(wanted, seat.trainers());
+  }
+  return wanted - std::min(wanted, joining_);
+}
+
+bool Team::HasQuorum(const TrainerIds& unfinished) const {
+  if (mode_.quorum() == 0) return false;
+  return std::cmp_greater_equal(std::ranges::count_if(open_,
+                                                      [&](const auto& entry) {
+                                                        return entry.second.terms.admitted() &&
+                                                               IsWhole(entry.second) &&
+                                                               !unfinished.contains(entry.first);
+                                                      }),
+                                mode_.quorum());
+}
+
+absl::Duration Team::Waited(absl::Time now) {
+  const bool waits = joining_ > 0 || !Blockers().empty();
+  waiting_since_ = waits ? std::min(waiting_since_, now) : absl::InfiniteFuture();
+  return waits ? now - waiting_since_ : absl::ZeroDuration();
+}
+
+void Team::Save(v1::TeamState& state, std::vector<Parcel::Ptr>* parcels) const {
+  for (const auto& [trainer, seat] : seats_) *state.add_seats() = seat;
+  for (const auto& [trainer, offer] : open_) SaveOffer(offer, *state.add_offers(), parcels);
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    v1::TeamState::Round& saved = *state.add_sealed();
+    saved.set_step(round->ticket.step);
+    saved.set_samples_before(round->ticket.samples_before);
+    if (round->ticket.lr) saved.set_lr(*round->ticket.lr);
+    for (const Offer& offer : round->offers) SaveOffer(offer, *saved.add_offers(), parcels);
+  }
+}
+
+void Team::Merge(const v1::TeamState& state) {
+  for (const Seat& seat : state.seats()) seats_.try_emplace(seat.trainer(), seat);
+  for (const Terms& terms : state.offers()) open_.try_emplace(terms.trainer(), terms);
+  for (const v1::TeamState::Round& saved : state.sealed()) {
+    const auto place = std::ranges::lower_bound(
+        sealed_, saved.step(), {}, [](const auto& round) { return round->ticket.step; });
+    if (place != sealed_.end() && (*place)->ticket.step == saved.step()) continue;
+    Round& round = **sealed_.insert(place, std::make_shared<Round>());
+    round.ticket = {.step = saved.step(), .samples_before = saved.samples_before(), .samples = 0};
+    if (saved.has_lr()) round.ticket.lr = saved.lr();
+    for (const Terms& terms : saved.offers()) {
+      round.offers.push_back({terms});
+      round.ticket.samples += terms.samples();
+    }
+  }
+  Recount();
+}
+
+void Team::Attach(Parcel::Ptr parcel) {
+  if (Offer* offer = Find(parcel->push())) offer->parcels.push_back(std::move(parcel));
+}
+
+void Team::Orphan(bool keeps_offers, Tally& tally) {
+  seats_.clear();
+  if (!keeps_offers) open_.clear();
+  for (auto& [trainer, offer] : open_) {
+    offer.terms.set_orphan(true);
+    offer.terms.set_admitted(false);
+    offer.terms.set_whole(true);
+  }
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    for (Offer& offer : round->offers) offer.terms.set_whole(true);
+  }
+  tally.unsettled = sealed_.size();
+  Recount();
+}
+
+void Team::Conform(const v1::TeamState& state, Tally& tally) {
+  Orphan(/*keeps_offers=*/false, tally);
+  for (const Seat& seat : state.seats()) (seats_[seat.trainer()] = seat).set_pushing(false);
+  for (const Terms& terms : state.offers()) (open_[terms.trainer()].terms = terms).set_whole(true);
+  Recount();
+}
+
+}  // namespace paramd

@@ -1,0 +1,117 @@
+// The trainers of one SYNC or BOUNDED tensor, as one shard sees them.
+//
+// Shards agree without a word between them, because a team changes in only two ways. One is a push
+// that begins, and every shard begins the same pushes before a cut; their order makes no
+// difference. The other is a verdict, which all apply at the same cut.
+//
+//   first push --> JOINING --verdict--> MEMBER --verdict--> PAUSED --push--> JOINING
+//
+//   an open round --all members have begun, or a verdict--> sealed --all data is here--> applied
+
+#ifndef PARAMD_SERVER_TRAINING_TEAM_H_
+#define PARAMD_SERVER_TRAINING_TEAM_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/time.h"
+#include "proto/state.pb.h"
+#include "server/training/round.h"
+#include "server/training/tally.h"
+
+namespace paramd {
+
+using TrainerIds = absl::flat_hash_set<uint64_t>;
+
+// A verdict, as it concerns one team.
+struct Ruling {
+  const TrainerIds& gone;
+  const TrainerIds& paused;
+  const TrainerIds& unfinished;
+  bool admit = false;
+  bool close = false;
+};
+
+// Not thread-safe.
+class Team {
+ public:
+  using Seat = v1::TeamState::Seat;
+
+  explicit Team(v1::Mode mode) : mode_(std::move(mode)) {}
+
+  const v1::Mode& mode() const { return mode_; }
+  bool is_sync() const { return mode_.kind() == v1::Mode::SYNC; }
+  const std::map<uint64_t, Seat>& seats() const { return seats_; }
+
+  // A push begins. False if its gradient is late, and so discarded.
+  bool Begin(const v1::TeamState::Offer& terms, uint32_t trainers, Tally& tally);
+  // Where its data goes. Null if the round has gone on without the rest of it.
+  Offer* Unfinished(PushId push);
+  void Finish(PushId push);
+
+  // The oldest sealed round, if it is whole and nobody has taken it. Call Applied afterwards.
+  std::shared_ptr<const Round> TakeReady();
+  void Applied(Tally& tally);
+
+  // Returns the trainers whose gradient it has discarded.
+  std::vector<uint64_t> Follow(const Ruling& ruling, Tally& tally);
+
+  // Whether the trainer has to wait.
+  bool Holds(uint64_t trainer) const;
+  // The members that others are waiting for.
+  std::vector<uint64_t> Blockers() const;
+  uint64_t LagOf(const Seat& seat) const;
+  // How many trainers have yet to come before the joining ones are let in.
+  size_t Missing() const;
+  size_t joining() const { return joining_; }
+  bool HasQuorum(const TrainerIds& unfinished) const;
+  bool has_sealed() const { return !sealed_.empty(); }
+
+  // For how long trainers have been waiting for the same thing, as far as the calls can tell.
+  absl::Duration Waited(absl::Time now);
+  void ForgetWait() { waiting_since_ = absl::InfiniteFuture(); }
+
+  // Without data, unless `parcels` is given.
+  void Save(v1::TeamState& state, std::vector<Parcel::Ptr>* parcels = nullptr) const;
+  // Adds the offers and seats that it lacks. The parts of a snapshot each have some.
+  void Merge(const v1::TeamState& state);
+  // Gives loaded data to its offer.
+  void Attach(Parcel::Ptr parcel);
+  // Its trainers have not come back with it. Unless it `keeps_offers`, the open round is dropped.
+  void Orphan(bool keeps_offers, Tally& tally);
+  // For a shard that has crashed: takes on a healthy peer's team, whose data it has lost.
+  void Conform(const v1::TeamState& state, Tally& tally);
+
+ private:
+  Offer* Find(PushId push);
+  void Admit();
+  void Seal(Tally& tally);
+  void FindFloor();
+  void Recount();
+
+  const v1::Mode mode_;
+  // By trainer.
+  std::map<uint64_t, Seat> seats_;
+  std::map<uint64_t, Offer> open_;
+  std::deque<std::shared_ptr<Round>> sealed_;
+  bool applying_ = false;
+
+  // These follow from the above.
+  size_t joining_ = 0;
+  size_t members_to_come_ = 0;
+  // The whole pushes of the slowest member.
+  uint64_t floor_ = 0;
+  // The fewest pushes that any member has begun, as of the last verdict.
+  uint64_t slowest_ = 0;
+  TrainerIds in_sealed_;
+
+  absl::Time waiting_since_ = absl::InfiniteFuture();
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_TRAINING_TEAM_H_
