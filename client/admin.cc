@@ -16,7 +16,6 @@
 namespace paramd {
 namespace {
 
-using internal::kLeader;
 using internal::Session;
 
 constexpr absl::Duration kStatusTimeout = absl::Seconds(2);
@@ -114,7 +113,7 @@ absl::StatusOr<v1::Manifest> Admin::SaveSnapshot(const std::string& name) {
 absl::StatusOr<v1::Manifest> Admin::Save(const std::string& name, bool automatic) {
   RETURN_IF_ERROR(CheckPlainName("snapshot", name));
   RETURN_IF_ERROR(client_.Flush());  // A trainer expects its own pushes to be in its checkpoint.
-  v1::SnapshotRequest request = About(name, internal::RandomId());
+  v1::SnapshotRequest request = About(name, RandomId());
   request.set_automatic(automatic);
   return Watch<v1::Manifest>(client_.session(), "Admin/SaveSnapshot", request, "saving",
                              on_progress_);
@@ -206,7 +205,7 @@ absl::Status Admin::SendRestore(v1::RestoreRequest request, const RestoreOptions
 absl::Status Admin::Restore(const std::string& name, const RestoreOptions& options) {
   RETURN_IF_ERROR(CheckPlainName("snapshot", name));
   v1::RestoreRequest request;
-  request.set_id(internal::RandomId());
+  request.set_id(RandomId());
   request.set_name(name);
   return SendRestore(std::move(request), options);
 }
@@ -215,7 +214,7 @@ absl::Status Admin::RestoreFrom(const std::filesystem::path& directory,
                                 const RestoreOptions& options) {
   Session& session = client_.session();
   v1::RestoreRequest request;
-  request.set_id(internal::RandomId());
+  request.set_id(RandomId());
   ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadDirectory(directory));
   *request.mutable_uploaded() = manifest;
 
@@ -251,9 +250,8 @@ absl::Status Admin::Export(const std::filesystem::path& file) {
   ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> out,
                    AtomicFile::Create(FileSystem::Local(), file));
   // Automatic, so that it is pruned in time if this process dies.
-  ASSIGN_OR_RETURN(
-      const v1::Manifest snapshot,
-      Save(absl::StrCat("export-", absl::Hex(internal::RandomId())), /*automatic=*/true));
+  ASSIGN_OR_RETURN(const v1::Manifest snapshot,
+                   Save(absl::StrCat("export-", absl::Hex(RandomId())), /*automatic=*/true));
   std::vector<std::unique_ptr<Source>> parts;
   parts.reserve(snapshot.parts_size());
   for (int part = 0; part < snapshot.parts_size(); ++part) {

@@ -16,13 +16,21 @@ using internal::Worker;
 
 struct Client::Parts {
   explicit Parts(std::unique_ptr<internal::Session> connected)
-      : session(std::move(connected)), lanes(*session), courier(*session, lanes) {}
+      : session(std::move(connected)),
+        lanes(*session),
+        heartbeat(*session),
+        courier(*session, lanes, heartbeat) {}
 
   ~Parts() {
     worker.Drain();
     const absl::Status status =
         courier.Flush(std::min(session->Deadline(), absl::Now() + absl::Seconds(2)));
     if (!status.ok()) session->options().log(status.message());
+    // If this fails, the leader soon finds out by itself.
+    heartbeat
+        .Tell(v1::HeartbeatRequest::LEAVE,
+              std::min(session->Deadline(), absl::Now() + absl::Seconds(3)))
+        .IgnoreError();
   }
 
   absl::Status Send(const internal::Courier::Push& push) {
@@ -31,6 +39,7 @@ struct Client::Parts {
 
   const std::unique_ptr<internal::Session> session;
   internal::Lanes lanes;
+  internal::Heartbeat heartbeat;
   internal::Courier courier;
   Worker worker;
 };
@@ -47,7 +56,7 @@ absl::StatusOr<Client> Client::Connect(std::string_view address, ClientOptions o
 
 internal::Session& Client::session() const { return *parts_->session; }
 
-uint64_t Client::trainer_id() const { return parts_->courier.trainer(); }
+uint64_t Client::trainer_id() const { return session().trainer(); }
 
 absl::Status Client::Create(absl::Span<const NewTensor> tensors) {
   return internal::CreateTensors(session(), parts_->lanes, tensors, session().Deadline());
@@ -55,6 +64,10 @@ absl::Status Client::Create(absl::Span<const NewTensor> tensors) {
 
 absl::Status Client::Push(absl::Span<const Input> gradients, const PushOptions& options) {
   return PushPull(gradients, {}, options);
+}
+
+bool Client::IsKept(const absl::Status& failure) {
+  return failure.GetPayload(internal::kKeptPayload).has_value();
 }
 
 absl::Status Client::Pull(absl::Span<const Output> outputs) {
@@ -130,12 +143,29 @@ absl::Status Client::Remove(const std::string& name) {
   v1::RemoveRequest request;
   request.set_name(name);
   request.set_generation(info.generation());
-  const absl::Status status = session()
-                                  .Call<v1::RemoveResponse>(internal::kLeader, "Paramd/Remove",
-                                                            request, session().Deadline())
-                                  .status();
+  const absl::Status status =
+      session()
+          .Call<v1::RemoveResponse>(kLeader, "Paramd/Remove", request, session().Deadline())
+          .status();
   session().Forget({name});
   return status;
+}
+
+absl::Status Client::Pause() {
+  RETURN_IF_ERROR(Flush());
+  return parts_->heartbeat.Tell(v1::HeartbeatRequest::PAUSE, session().Deadline());
+}
+
+absl::StatusOr<std::optional<std::string>> Client::Record(const std::string& name) {
+  const absl::Time deadline = session().Deadline();
+  ASSIGN_OR_RETURN(const internal::Handles handles, session().Resolve({name}, deadline));
+  v1::DescribeRequest request;
+  request.add_names(handles[0]->spec.name());
+  request.set_rank(session().options().rank.value_or(0));
+  ASSIGN_OR_RETURN(const auto response, session().Call<v1::DescribeResponse>(
+                                            kLeader, "Paramd/Describe", request, deadline));
+  if (response.tensors().empty() || !response.tensors(0).has_record()) return std::nullopt;
+  return response.tensors(0).record();
 }
 
 absl::Status Client::Flush() {

@@ -14,8 +14,8 @@
 //   ABORTED             Nothing changed: a tensor was restored since it was last read. Pull again.
 //   DATA_LOSS           Nothing changed, but a shard has crashed and lost earlier pushes. That is
 //                       said once. Data that the shard could not recover fails every time.
-//   RESOURCE_EXHAUSTED  It was applied, except for new rows that did not fit in memory.
-//   DEADLINE_EXCEEDED   If the message says so, the client has kept a copy, and applies it exactly
+//   RESOURCE_EXHAUSTED  It was applied, except for what did not fit in memory.
+//   DEADLINE_EXCEEDED   If IsKept, the client has kept a copy, and applies it exactly
 //                       once before the next push. Otherwise nothing changed.
 
 #ifndef PARAMD_CLIENT_CLIENT_H_
@@ -31,6 +31,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "client/modes.h"
 #include "client/optimizers.h"
 #include "client/options.h"
 #include "client/tensors.h"
@@ -49,7 +50,8 @@ class Client {
 
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
-  // Waits for asynchronous calls, and briefly for a push that has timed out.
+  // Waits for asynchronous calls. Then, briefly, it finishes a push that has timed out, and leaves
+  // its rounds.
   ~Client();
 
   // Creates each tensor or, if it exists, attaches to it and keeps its values. ALREADY_EXISTS names
@@ -57,7 +59,8 @@ class Client {
   absl::Status Create(absl::Span<const NewTensor> tensors);
   absl::Status Create(const NewTensor& tensor) { return Create(absl::MakeConstSpan(&tensor, 1)); }
 
-  // One optimizer step for each tensor. Gradients of a repeated id or name are summed.
+  // One optimizer step for each tensor. Gradients of a repeated id or name are summed. If a tensor
+  // is SYNC or BOUNDED, it returns once the other trainers let it go on.
   absl::Status Push(absl::Span<const Input> gradients, const PushOptions& options = {});
   absl::Status Push(std::string name, Array gradient) {
     return Push({{std::move(name), gradient}});
@@ -65,6 +68,9 @@ class Client {
   absl::Status Push(std::string name, Ids ids, Array gradients) {
     return Push({{std::move(name), ids, gradients}});
   }
+
+  // Whether a push that failed so is one that the client has kept, and will finish.
+  static bool IsKept(const absl::Status& failure);
 
   // Reads weights. After a failure the outputs may be partly overwritten.
   absl::Status Pull(absl::Span<const Output> outputs);
@@ -117,6 +123,12 @@ class Client {
 
   // Waits for asynchronous calls, and finishes a push that has timed out.
   absl::Status Flush();
+
+  // Rounds go on without this trainer until its next push, as while it evaluates.
+  absl::Status Pause();
+
+  // The newest PushOptions::record that this client's rank has left with a tensor, if any.
+  absl::StatusOr<std::optional<std::string>> Record(const std::string& name);
 
   // As snapshots and the daemon's log show it.
   uint64_t trainer_id() const;

@@ -1,7 +1,9 @@
 #ifndef PARAMD_CLIENT_OPTIONS_H_
 #define PARAMD_CLIENT_OPTIONS_H_
 
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,8 +16,15 @@ struct ClientOptions {
   std::string job{kDefaultJob};
   // Names this trainer in errors, logs and snapshots. By default "HOST:PID".
   std::string name;
-  // How long a call tries, through restarts and broken connections, before DEADLINE_EXCEEDED.
-  absl::Duration timeout = absl::Minutes(2);
+  // Which of the job's trainers this is. Rounds sum gradients in the order of their ranks, which
+  // makes a run reproducible, and records are kept by rank.
+  std::optional<uint32_t> rank;
+  // How many trainers the first round waits for, if a tensor's mode does not say.
+  uint32_t trainers = 1;
+
+  // How long a call tries, through restarts, broken connections and waits for other trainers,
+  // before DEADLINE_EXCEEDED.
+  absl::Duration timeout = absl::Minutes(10);
   // How long Connect waits for the cluster to come up.
   absl::Duration connect_timeout = absl::Seconds(30);
   // Gets the client's few log lines. By default they go to standard error.

@@ -34,6 +34,7 @@ NewTensor SharedName(std::string name, const v1::Definition& target) {
   tensor.definition.set_shares(target.name());
   tensor.definition.clear_optimizer();
   tensor.definition.clear_init();
+  tensor.definition.clear_mode();
   return tensor;
 }
 

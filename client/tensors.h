@@ -60,18 +60,71 @@ struct Named {
   bool with_state = false;
 };
 
-using Input = Named<Array>;
-using Output = Named<MutableArray>;
+struct Input : Named<Array> {
+  using Named::Named;
+
+  // No gradient this time. Other trainers do not wait for one, and a round counts it as zero.
+  static Input Absent(std::string name) {
+    Input input(std::move(name), Array());
+    input.absent = true;
+    return input;
+  }
+
+  // The rate of this gradient, in place of the push's.
+  std::optional<double> lr;
+  bool absent = false;
+};
+
+// One state of a tensor's weights.
+struct Version {
+  bool operator==(const Version&) const = default;
+
+  // As TensorInfo.version.
+  uint64_t number = 0;
+  // Tells a tensor from an earlier one of the same name.
+  uint64_t generation = 0;
+};
+
+struct Output : Named<MutableArray> {
+  using Named::Named;
+
+  // In a pull: first wait until the tensor has reached this Version::number.
+  uint64_t at_least = 0;
+  // In a pull: `values` hold this version already, and are not sent again if it is still current.
+  std::optional<Version> have;
+  // If set, receives a version whose every push the weights include.
+  Version* version = nullptr;
+};
+
+// A gradient that was dropped or damped: as too stale, or as too late for its round.
+struct StaleGradient {
+  std::string name;
+  // How many versions it was behind. 0 for one that missed its round.
+  uint64_t staleness = 0;
+  // The share of the rate at which it stepped: 0 if it was dropped.
+  double damping = 0;
+};
 
 struct PushOptions {
   // The rate of this push, in place of each optimizer's rate and schedule.
   std::optional<double> lr;
   // How many samples the gradients come from.
   uint64_t samples = 1;
+  // Up to 4 KiB, such as a position in the data. It is kept with the push's first tensor, under the
+  // client's rank, once that has stepped. Client::Record returns it.
+  std::optional<std::string> record;
+  // If set, receives the gradients that were not applied in full. Otherwise some are logged.
+  std::vector<StaleGradient>* stale = nullptr;
 };
 
 // A tensor to create.
 struct NewTensor {
+  // As in Parameter(...).In(Sync({.trainers = 4})).
+  NewTensor In(v1::Mode mode) && {
+    *definition.mutable_mode() = std::move(mode);
+    return std::move(*this);
+  }
+
   v1::Definition definition;
   // The first values of a dense parameter that has no initializer.
   Array values;

@@ -73,7 +73,8 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
   const CLI::Validator not_empty(
       [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
 
-  verb(app, "status", ShowStatus, "Show the shards, the newest snapshot and any loss");
+  verb(app, "status", ShowStatus,
+       "Show the shards, the trainers, the newest snapshot and any loss");
   verb(app, "ls", ListTensors, "List the parameters and tables");
   named(verb(app, "show", ShowTensor, "Show a tensor's definition and counts"));
   named(verb(app, "get", GetValues, "Print a tensor's weights"))
@@ -144,6 +145,7 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
   context.options.connect_timeout = absl::Seconds(3);
+  context.options.timeout = absl::Minutes(2);
   context.options.log = [](std::string_view /*line*/) {
   };  // `status` shows what the client would log.
   if (!timeout.empty()) {

@@ -53,6 +53,44 @@ std::string JobSummary(const std::string& job, const v1::ShardStatus& known,
   return Table(rows);
 }
 
+std::string StateName(const v1::TrainerStatus& trainer) {
+  return absl::AsciiStrToLower(v1::TrainerStatus::State_Name(trainer.state()));
+}
+
+std::string TrainerTable(const v1::ShardStatus& known) {
+  if (known.trainers().empty()) return "";
+  std::vector<Row> rows = {{"TRAINER", "RANK", "STATE", "STEP", "LAG", "LAST HEARD"}};
+  for (const v1::TrainerStatus& trainer : known.trainers()) {
+    rows.push_back(
+        {trainer.name().empty() ? absl::StrFormat("%016x", trainer.trainer()) : trainer.name(),
+         trainer.has_rank() ? absl::StrCat(trainer.rank()) : "-", StateName(trainer),
+         absl::StrCat(trainer.step()), absl::StrCat(trainer.lag()),
+         absl::StrFormat("%.1f s ago", trainer.silent_seconds())});
+  }
+  std::string text = "\n" + Table(rows);
+  for (const v1::Wait& wait : known.waits()) {
+    absl::StrAppendFormat(
+        &text, "%s%s: waiting %.1f s for %s\n", Quoted(wait.tensor()),
+        wait.tensors() > 1 ? absl::StrCat(" and ", wait.tensors() - 1, " more") : "",
+        wait.seconds(), wait.waiting_for());
+  }
+  return text;
+}
+
+Json TrainerList(const v1::ShardStatus& known) {
+  Json trainers = Json::array();
+  for (const v1::TrainerStatus& trainer : known.trainers()) {
+    trainers.push_back({{"trainer", absl::StrCat(trainer.trainer())},
+                        {"name", trainer.name()},
+                        {"rank", trainer.has_rank() ? Json(trainer.rank()) : Json()},
+                        {"state", StateName(trainer)},
+                        {"step", trainer.step()},
+                        {"lag", trainer.lag()},
+                        {"silent_seconds", trainer.silent_seconds()}});
+  }
+  return trainers;
+}
+
 }  // namespace
 
 absl::Status ShowStatus(Context& context) {
@@ -76,6 +114,8 @@ absl::Status ShowStatus(Context& context) {
                       {"memory_limit_bytes", status.memory_limit_bytes()},
                       {"lost", std::vector(status.lost().begin(), status.lost().end())}});
   }
+  Json waits = Json::array();
+  for (const v1::Wait& wait : known->waits()) waits.push_back(ToJson(wait));
   const Json value = {
       {"serving", serving == statuses.size()},
       {"shards", shards},
@@ -85,10 +125,13 @@ absl::Status ShowStatus(Context& context) {
       {"backed_up", backed_up},
       {"snapshot_error", known->snapshot_error()},
       {"data_loss", known->loss().description().empty() ? Json() : ToJson(known->loss())},
-      {"lost", lost}};
-  RETURN_IF_ERROR(context.Print(
-      ShardTable(statuses) + "\n" + JobSummary(context.options.job, *known, lost, backed_up),
-      value));
+      {"lost", lost},
+      {"trainers", TrainerList(*known)},
+      {"waits", waits}};
+  RETURN_IF_ERROR(context.Print(ShardTable(statuses) + "\n" +
+                                    JobSummary(context.options.job, *known, lost, backed_up) +
+                                    TrainerTable(*known),
+                                value));
   if (serving < statuses.size()) {
     return absl::UnavailableError(
         absl::StrFormat("%d of %d shards are serving", serving, statuses.size()));

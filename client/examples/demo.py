@@ -1,4 +1,4 @@
-"""Trains with two trainers on two shards, then moves the result to three shards through a snapshot."""
+"""Trains on two shards, then moves the result to three shards through a snapshot."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from local_cluster import LocalCluster
 
-TRAINERS = 2
+MODES = ("async", "damped", "sync", "bounded", "delta", "elastic")
 
 
 def say(text: str) -> None:
@@ -29,14 +29,14 @@ def write_digits(directory: Path) -> tuple[Path, Path]:
     return train, test
 
 
-def train_on(cluster: LocalCluster, train: Path) -> None:
-    command = ["libsvm_trainer", "--endpoint", cluster.address, "--train", str(train)]
+def train_on(cluster: LocalCluster, trainer_command: list[str], count: int) -> None:
+    command = [*trainer_command, "--endpoint", cluster.address]
     with contextlib.ExitStack() as stack:
         trainers = []
-        for rank in range(TRAINERS):
+        for rank in range(count):
             trainers.append(
                 stack.enter_context(
-                    subprocess.Popen([*command, f"--trainers={TRAINERS}", f"--rank={rank}"])
+                    subprocess.Popen([*command, f"--trainers={count}", f"--rank={rank}"])
                 )
             )
             stack.callback(trainers[-1].kill)
@@ -45,15 +45,16 @@ def train_on(cluster: LocalCluster, train: Path) -> None:
                 raise subprocess.CalledProcessError(trainer.returncode, command)
 
 
-def run(directory: Path, train: Path, test: Path) -> None:
-    evaluate = ["libsvm_trainer", "--train", str(train), "--test", str(test), "--epochs=0"]
+def run(directory: Path, train: Path, test: Path, mode: str, trainers: int) -> None:
+    trainer = ["libsvm_trainer", "--train", str(train), "--mode", mode]
+    evaluate = [*trainer, "--test", str(test), "--epochs=0"]
     # A mistake in either file shows here, before anything has started.
     subprocess.run(evaluate, stdout=subprocess.DEVNULL, check=True)
 
     snapshot = directory / "snapshot"
     with LocalCluster(directory / "two", 2) as two:
-        say(f"Training with {TRAINERS} trainers on 2 shards: {', '.join(two.addresses)}")
-        train_on(two, train)
+        say(f"Training with {trainers} {mode} trainers on 2 shards: {', '.join(two.addresses)}")
+        train_on(two, trainer, trainers)
         say(f"\n{two.ctl('ls')}")
         two.ctl("snapshot", "save", "trained", "--to", snapshot)
         saved = two.ctl("digest").strip()
@@ -73,6 +74,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev run", description=__doc__)
     parser.add_argument("--train", type=Path, metavar="FILE", help="LIBSVM samples [digits]")
     parser.add_argument("--test", type=Path, metavar="FILE", help="held-out LIBSVM samples")
+    parser.add_argument("--mode", type=str.lower, choices=MODES, default="async", help="[async]")
+    parser.add_argument(
+        "--trainers", type=int, choices=range(1, 65), default=2, metavar="N", help="[2]"
+    )
     arguments = parser.parse_args()
     if (arguments.train is None) != (arguments.test is None):
         parser.error("--train and --test go together")
@@ -81,7 +86,7 @@ def main() -> None:
         directory = Path(name)
         files = (arguments.train, arguments.test) if arguments.train else write_digits(directory)
         try:
-            run(directory, *files)
+            run(directory, *files, arguments.mode, arguments.trainers)
         except subprocess.CalledProcessError:
             sys.exit(1)  # The program has said why.
         except KeyboardInterrupt:

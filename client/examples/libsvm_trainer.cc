@@ -12,6 +12,7 @@
 #include "client/examples/classifier.h"
 #include "client/examples/libsvm.h"
 #include "client/updater/updater.h"
+#include "optimizer/config.h"
 #include "proto/status_macros.h"
 
 namespace paramd::example {
@@ -28,7 +29,17 @@ struct Flags {
   std::optional<size_t> epochs;
   size_t rank = 0;
   size_t trainers = 1;
+  std::string mode;
 };
+
+// What each --mode adds to the config.
+const std::map<std::string, std::string> kModes = {
+    {"async", ""},
+    {"damped", "mode { staleness: 4 on_stale: DAMP }"},
+    {"sync", "mode { kind: SYNC }"},
+    {"bounded", "mode { kind: BOUNDED staleness: 2 }"},
+    {"delta", "local_steps { every: 4 }"},
+    {"elastic", "local_steps { every: 4 elastic: 0.25 }"}};
 
 std::vector<const Sample*> ShareOf(const std::vector<Sample>& samples, size_t rank,
                                    size_t trainers) {
@@ -85,6 +96,11 @@ absl::Status Run(const Flags& flags) {
                                         : ReadUpdaterConfig(flags.config));
   if (flags.endpoint) config.set_endpoint(*flags.endpoint);
 
+  config.set_rank(flags.rank);
+  config.set_trainers(flags.trainers);
+  v1::UpdaterConfig mode;
+  if (!flags.mode.empty()) RETURN_IF_ERROR(ParseText(kModes.at(flags.mode), mode));
+  config.MergeFrom(mode);
   ASSIGN_OR_RETURN(Updater updater, Updater::Open(config));
   Classifier model(updater, training);
   if (model.classes() < 2 || model.classes() > kMaxClasses) {
@@ -94,6 +110,7 @@ absl::Status Run(const Flags& flags) {
   }
   RETURN_IF_ERROR(model.Start());
   RETURN_IF_ERROR(Train(flags, training, model));
+  RETURN_IF_ERROR(updater.Pause());
   if (config.has_averaging()) RETURN_IF_ERROR(updater.SwapInAverage());
   return test.empty() ? absl::OkStatus() : Evaluate(test, model);
 }
@@ -112,6 +129,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                  "0 only evaluates [enough for 60,000 samples, from 2 to 100]");
   app.add_option("--trainers", flags.trainers, "How many processes share the training set [1]");
   app.add_option("--rank", flags.rank, "Which of them this is [0]");
+  app.add_option("--mode", flags.mode, "How the trainers work together [async]")
+      ->transform(CLI::IsMember(paramd::example::kModes, CLI::ignore_case));
   CLI11_PARSE(app, argc, argv);
 
   const absl::Status status = paramd::example::Run(flags);

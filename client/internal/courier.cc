@@ -1,11 +1,14 @@
 #include "client/internal/courier.h"
 
+#include <bit>
+
 #include <algorithm>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -16,20 +19,69 @@
 namespace paramd::internal {
 namespace {
 
-template <typename Elements>
-std::vector<std::string_view> NamesOf(absl::Span<const Named<Elements>> arguments) {
+template <typename Argument>
+std::vector<std::string_view> NamesOf(absl::Span<const Argument> arguments) {
   std::vector<std::string_view> names;
   names.reserve(arguments.size());
-  for (const Named<Elements>& argument : arguments) names.push_back(argument.name);
+  for (const Argument& argument : arguments) names.push_back(argument.name);
   return names;
 }
 
-absl::Status RowsSkipped(const Exchange& exchange) {
+absl::Status Shortfall(const Exchange& exchange) {
   uint64_t rows = 0;
-  for (const Exchange::Shard& shard : exchange.shards) rows += shard.rows_skipped;
-  if (rows == 0) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "the push was applied without %d new rows, because a shard is at its --max-memory", rows));
+  uint64_t bytes = 0;
+  for (const Exchange::Shard& shard : exchange.shards) {
+    rows += shard.rows_skipped;
+    bytes += shard.bytes_unbuffered;
+  }
+  if (rows == 0 && bytes == 0) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the push was applied without ", rows > 0 ? absl::StrCat(rows, " new rows") : "",
+                   rows > 0 && bytes > 0 ? " and " : "",
+                   bytes > 0 ? HumanBytes(bytes) + " of gradients for a round" : "",
+                   ", because a shard is at its --max-memory"));
+}
+
+absl::Status CheckOptions(const Courier::Push& push) {
+  if (push.options.lr) RETURN_IF_ERROR(CheckRate(*push.options.lr));
+  if (push.options.record) RETURN_IF_ERROR(CheckRecord(*push.options.record));
+  for (const Input& input : push.inputs) {
+    if (input.lr) RETURN_IF_ERROR(CheckRate(*input.lr));
+    if (input.absent && push.kind != v1::PushRequest::GRADIENT)
+      return absl::InvalidArgumentError("only a gradient can be absent");
+    if (input.with_state && push.kind != v1::PushRequest::LOAD)
+      return absl::InvalidArgumentError("only AssignState takes optimizer state");
+  }
+  const auto waits = [](const Output& output) { return output.at_least > 0; };
+  return std::ranges::none_of(push.outputs, waits)
+             ? absl::OkStatus()
+             : absl::InvalidArgumentError("only a pull can wait for a version");
+}
+
+template <typename Argument>
+size_t WireBytes(absl::Span<const Argument> arguments) {
+  size_t bytes = 0;
+  for (const Argument& argument : arguments)
+    bytes += argument.values.bytes.size() + AsBytes(argument.ids.value_or(Ids())).size();
+  return bytes;
+}
+
+bool HasTeam(const std::shared_ptr<const Handle>& handle) { return handle->spec.has_team(); }
+
+bool IsWeighed(const std::shared_ptr<const Handle>& handle) {
+  return handle->spec.mode().on_stale() != v1::Mode::APPLY;
+}
+
+// Gives the other shards the staleness that the leader has found.
+void PassOnStaleness(Exchange& exchange) {
+  for (Exchange::Shard& shard : absl::MakeSpan(exchange.shards).subspan(1)) {
+    for (v1::Step& step : *shard.messages[0].request->mutable_push()->mutable_steps()) {
+      const auto outcome = exchange.outcomes.find(step.generation());
+      if (std::ranges::count(exchange.to_weigh, step.generation()) > 0)
+        step.set_staleness(outcome == exchange.outcomes.end() ? 0 : outcome->second.staleness());
+    }
+  }
+  exchange.to_weigh.clear();
 }
 
 absl::Status Noted(const absl::Status& status, std::string_view note) {
@@ -38,8 +90,8 @@ absl::Status Noted(const absl::Status& status, std::string_view note) {
 
 }  // namespace
 
-template <typename Elements>
-absl::StatusOr<Handles> Courier::Bind(absl::Span<const Named<Elements>> arguments, bool whole,
+template <typename Argument>
+absl::StatusOr<Handles> Courier::Bind(absl::Span<const Argument> arguments, bool whole,
                                       absl::Time deadline) {
   const std::vector<std::string_view> names = NamesOf(arguments);
   ASSIGN_OR_RETURN(Handles handles, session_.Resolve(names, deadline));
@@ -59,15 +111,26 @@ absl::StatusOr<Handles> Courier::Bind(absl::Span<const Named<Elements>> argument
   return handles;
 }
 
+absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Caller& caller,
+                               absl::Time deadline) {
+  ASSIGN_OR_RETURN(const Handles handles, Bind(outputs, /*whole=*/false, deadline));
+  const Lanes::Lease lane = lanes_.Take();
+  if (std::ranges::any_of(outputs, &Output::at_least)) {
+    Packer waits(session_, caller, std::nullopt, lane->scratch);
+    for (size_t i = 0; i < outputs.size(); ++i) waits.AddAwait(*handles[i], outputs[i].at_least);
+    RETURN_IF_ERROR(lane->streams->Run(waits.exchange(), deadline));
+  }
+  Packer packer(session_, caller, std::nullopt, lane->scratch);
+  for (size_t i = 0; i < outputs.size(); ++i) packer.AddOutput(*handles[i], outputs[i]);
+  RETURN_IF_ERROR(lane->streams->Run(packer.exchange(), deadline));
+  packer.FinishOutputs();
+  return absl::OkStatus();
+}
+
 absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline) {
   while (true) {
     const v1::Caller caller = session_.caller();
-    ASSIGN_OR_RETURN(const Handles handles, Bind(outputs, /*whole=*/false, deadline));
-    const Lanes::Lease lane = lanes_.Take();
-    Packer packer(session_, caller, std::nullopt, lane->scratch);
-    for (size_t i = 0; i < outputs.size(); ++i) packer.AddOutput(*handles[i], outputs[i]);
-    absl::Status status = lane->streams->Run(packer.exchange(), deadline);
-    if (status.ok()) packer.FinishOutputs();
+    absl::Status status = PullOnce(outputs, caller, deadline);
     if (absl::IsAborted(status)) {
       ++restores_;
       session_.Forget(NamesOf(outputs));
@@ -77,15 +140,8 @@ absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline
   }
 }
 
-absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, Lane& lane, Packer& packer,
-                                               absl::Time deadline) {
-  if (push.options.lr) RETURN_IF_ERROR(CheckRate(*push.options.lr));
-  if (push.kind != v1::PushRequest::LOAD && std::ranges::any_of(push.inputs, &Input::with_state)) {
-    return absl::InvalidArgumentError("only AssignState takes optimizer state");
-  }
-  ASSIGN_OR_RETURN(const Handles written,
-                   Bind(push.inputs, !Change{.kind = push.kind}.replaces(), deadline));
-  ASSIGN_OR_RETURN(const Handles read, Bind(push.outputs, /*whole=*/false, deadline));
+absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& written,
+                                               const Handles& read, Lane& lane, Packer& packer) {
   std::vector<const Spec*> specs;
   specs.reserve(written.size());
   for (const auto& handle : written) specs.push_back(&handle->spec);
@@ -100,42 +156,86 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, Lane& lane, Pac
       dense_outputs.try_emplace(read[i]->generation, i);
   }
   std::vector<bool> replied(read.size());
-  v1::PushRequest& header =
-      *google::protobuf::Arena::Create<v1::PushRequest>(packer.exchange().arena.get());
+  Exchange& exchange = packer.exchange();
+  v1::PushRequest& header = *google::protobuf::Arena::Create<v1::PushRequest>(exchange.arena.get());
+  const auto add_step = [&](size_t input) -> v1::Step& {
+    v1::Step& step = *header.add_steps();
+    step.set_generation(written[input]->generation);
+    if (push.options.record && written[input]->generation == written[0]->generation)
+      step.set_record(*push.options.record);
+    return step;
+  };
   for (const Operand& operand : operands) {
     const Handle& handle = *written[operand.input];
     const auto output = dense_outputs.find(handle.generation);
     const bool replies = output != dense_outputs.end();
     if (replies) replied[output->second] = true;
-    packer.AddOperand(handle, operand,
-                      replies ? push.outputs[output->second].values.bytes.data() : nullptr);
-    v1::Step& step = *header.add_steps();
-    step.set_generation(handle.generation);
+    packer.AddOperand(handle, operand, replies ? &push.outputs[output->second] : nullptr);
+    v1::Step& step = add_step(operand.input);
     step.set_count(push.count);
+    if (const std::optional<double>& lr = push.inputs[operand.input].lr) step.set_lr(*lr);
+    if (const uint64_t seen = std::atomic_ref(handle.read).load(std::memory_order_relaxed))
+      step.set_version(seen - 1);
+    if (IsWeighed(written[operand.input]) && session_.shards() > 1)
+      exchange.to_weigh.push_back(handle.generation);
     if (!handle.spec.optimizer.clips_by_norm()) continue;
     step.set_l2_norm(operand.norms.l2);
     step.set_l1_norm(operand.norms.l1);
+  }
+  if (operands.size() < push.inputs.size()) {
+    absl::flat_hash_set<uint64_t> stepped;
+    for (const v1::Step& step : header.steps()) stepped.insert(step.generation());
+    for (size_t i = 0; i < written.size(); ++i) {
+      if (stepped.insert(written[i]->generation).second) add_step(i).set_absent(true);
+    }
   }
   for (size_t i = 0; i < read.size(); ++i) {
     if (!replied[i]) packer.AddOutput(*read[i], push.outputs[i]);
   }
   if (push.options.lr) header.set_lr(*push.options.lr);
   header.set_samples(push.options.samples);
+  if (session_.options().rank) header.set_rank(*session_.options().rank);
+  header.set_trainers(session_.options().trainers);
   return &header;
 }
 
 absl::Status Courier::Deliver(Exchange& exchange, Lane& lane, absl::Time deadline) {
-  absl::Status status = lane.streams->Run(exchange, deadline);
+  absl::Status status;
+  if (!exchange.to_weigh.empty()) {
+    for (Exchange::Shard& shard : exchange.shards)
+      shard.limit = &shard == &exchange.shards[kLeader] ? 1 : 0;
+    status = lane.streams->Run(exchange, deadline);
+    for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
+    if (status.ok()) PassOnStaleness(exchange);
+  }
+  if (status.ok()) status = lane.streams->Run(exchange, deadline);
   if (absl::IsDeadlineExceeded(status)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;
   return status;
+}
+
+void Courier::ReportStale(const Push& push, const Handles& written, const Exchange& exchange) {
+  std::vector<StaleGradient> stale;
+  for (const auto& [generation, outcome] : exchange.outcomes) {
+    const auto handle = std::ranges::find(written, generation, &Handle::generation);
+    if (handle != written.end())
+      stale.push_back({(*handle)->spec.name(), outcome.staleness(), outcome.damping()});
+  }
+  if (push.options.stale != nullptr) {
+    *push.options.stale = std::move(stale);
+  } else if (!stale.empty() && std::has_single_bit(++stale_pushes_)) {
+    session_.options().log(
+        absl::StrFormat("the gradient of %s was %s; that makes %d such %s", Quoted(stale[0].name),
+                        stale[0].damping > 0 ? "damped as stale" : "dropped as stale or late",
+                        stale_pushes_, stale_pushes_ == 1 ? "push" : "pushes"));
+  }
 }
 
 absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (!pending_) return absl::OkStatus();
   const absl::Status status = Deliver(*pending_, lane, deadline);
   // Not an error of the present call, whose own push would then seem to have been applied.
-  if (const absl::Status skipped = RowsSkipped(*pending_); status.ok() && !skipped.ok()) {
+  if (const absl::Status skipped = Shortfall(*pending_); status.ok() && !skipped.ok()) {
     session_.options().log(skipped.message());
   }
   if (!absl::IsDeadlineExceeded(status)) pending_.reset();
@@ -146,7 +246,20 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
                                bool& unread) {
   const Lanes::Lease lane = lanes_.Take();
   Packer packer(session_, caller, push.kind, lane->scratch);
-  ASSIGN_OR_RETURN(v1::PushRequest* const header, Pack(push, *lane, packer, deadline));
+  RETURN_IF_ERROR(CheckOptions(push));
+  ASSIGN_OR_RETURN(const Handles written,
+                   Bind(push.inputs, !Change{.kind = push.kind}.replaces(), deadline));
+  ASSIGN_OR_RETURN(const Handles read, Bind(push.outputs, /*whole=*/false, deadline));
+  const bool waits =
+      push.kind == v1::PushRequest::GRADIENT && std::ranges::any_of(written, HasTeam);
+  // Only the last message of a push that waits can read.
+  const bool reads_later =
+      waits && !read.empty() &&
+      (!Packer::FitsOneMessage(WireBytes(push.inputs) + WireBytes(push.outputs)) ||
+       std::ranges::any_of(written, IsWeighed));
+  const Handles none;
+  ASSIGN_OR_RETURN(v1::PushRequest* const header,
+                   Pack(push, written, reads_later ? none : read, *lane, packer));
 
   const std::unique_lock turn(turn_, absl::ToChronoTime(deadline));
   if (!turn)
@@ -157,27 +270,33 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   }
   if (absl::Now() >= deadline)
     return absl::DeadlineExceededError("timed out behind earlier calls; this push was not sent");
-  header->set_trainer(trainer_);
+  if (waits) heartbeat_.Start(written);
+  header->set_trainer(session_.trainer());
   header->set_sequence(++sequence_);
   header->set_skipped(refused_);
+  // The leader must weigh the push before the others get it, but may wait for them at its end.
+  if (waits && !packer.exchange().to_weigh.empty()) packer.EndWithEmptyPart(kLeader);
   packer.Number(*header);
   Exchange& exchange = packer.exchange();
   const absl::Status status = Deliver(exchange, *lane, deadline);
   if (absl::IsDeadlineExceeded(status)) {
     exchange.Detach();
     pending_ = std::move(exchange);
-    return Noted(status, "the push is kept, and will be finished before the next");
+    absl::Status kept = Noted(status, "the push is kept, and will be finished before the next");
+    kept.SetPayload(kKeptPayload, {});
+    return kept;
   }
   RETURN_IF_ERROR(status);
-  unread = exchange.unread;
+  ReportStale(push, written, exchange);
+  unread = exchange.unread || reads_later;
   if (!unread) packer.FinishOutputs();
-  return RowsSkipped(exchange);
+  return Shortfall(exchange);
 }
 
 absl::Status Courier::Explain(const Push& push, absl::Status refusal, absl::Time deadline) {
   if (absl::IsInvalidArgument(refusal)) {
     return Within(absl::StrFormat("refused a push from %s (trainer %016x)",
-                                  Quoted(session_.options().name), trainer_),
+                                  Quoted(session_.options().name), session_.trainer()),
                   refusal);
   }
   if (!absl::IsAborted(refusal)) return refusal;

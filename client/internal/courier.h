@@ -10,12 +10,16 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "client/internal/exchange.h"
+#include "client/internal/heartbeat.h"
 #include "client/internal/lanes.h"
 #include "client/internal/packer.h"
 #include "client/internal/session.h"
 #include "client/tensors.h"
 
 namespace paramd::internal {
+
+// Marks the status of a push that has timed out, and is kept.
+inline constexpr std::string_view kKeptPayload = "paramd/kept";
 
 // Carries out pulls and numbered pushes, as Client describes them. Thread-safe.
 class Courier {
@@ -31,9 +35,9 @@ class Courier {
     std::optional<uint64_t> restores;
   };
 
-  Courier(Session& session, Lanes& lanes) : session_(session), lanes_(lanes) {}
+  Courier(Session& session, Lanes& lanes, Heartbeat& heartbeat)
+      : session_(session), lanes_(lanes), heartbeat_(heartbeat) {}
 
-  uint64_t trainer() const { return trainer_; }
   // How often a call has found its tensors restored.
   uint64_t restores() const { return restores_; }
 
@@ -45,13 +49,16 @@ class Courier {
 
  private:
   // The handles of tensors that the arguments fit. With `whole`, none of them has lost data.
-  template <typename Elements>
-  absl::StatusOr<Handles> Bind(absl::Span<const Named<Elements>> arguments, bool whole,
+  template <typename Argument>
+  absl::StatusOr<Handles> Bind(absl::Span<const Argument> arguments, bool whole,
                                absl::Time deadline);
 
   // Checks the push and packs it. Returns all that its first parts need but the numbers.
-  absl::StatusOr<v1::PushRequest*> Pack(const Push& push, Lane& lane, Packer& packer,
-                                        absl::Time deadline);
+  absl::StatusOr<v1::PushRequest*> Pack(const Push& push, const Handles& written,
+                                        const Handles& read, Lane& lane, Packer& packer);
+  absl::Status PullOnce(absl::Span<const Output> outputs, const v1::Caller& caller,
+                        absl::Time deadline);
+  void ReportStale(const Push& push, const Handles& written, const Exchange& exchange);
   absl::Status SendOnce(const Push& push, const v1::Caller& caller, absl::Time deadline,
                         bool& unread);
   absl::Status Explain(const Push& push, absl::Status refusal, absl::Time deadline);
@@ -62,13 +69,14 @@ class Courier {
 
   Session& session_;
   Lanes& lanes_;
-  const uint64_t trainer_ = RandomId();
+  Heartbeat& heartbeat_;
   std::atomic<uint64_t> restores_ = 0;
 
   // Held from the numbering of a push to its end.
   std::timed_mutex turn_;
   uint64_t sequence_ = 0;
   uint64_t refused_ = 0;
+  uint64_t stale_pushes_ = 0;
   std::optional<Exchange> pending_;
 };
 

@@ -4,6 +4,47 @@
 
 namespace paramd::internal {
 
+namespace {
+
+void DropOutputs(Message& message) {
+  message.outputs.clear();
+  message.reads.clear();
+  v1::PushRequest& push = *message.request->mutable_push();
+  push.clear_pull();
+  for (v1::Piece& piece : *push.mutable_pieces()) piece.clear_reply();
+}
+
+}  // namespace
+
+size_t Message::OutputBytes() const {
+  size_t bytes = 0;
+  for (const MutableBytes output : outputs) bytes += output.size();
+  return bytes;
+}
+
+void Exchange::Accept(Shard& shard, const v1::Values& reply) {
+  Message& message = shard.messages[shard.answered];
+  shard.waiting = reply.waiting();
+  shard.rows_skipped = reply.rows_skipped();
+  shard.bytes_unbuffered = reply.bytes_unbuffered();
+  for (const v1::Outcome& outcome : reply.outcomes())
+    outcomes.try_emplace(outcome.generation(), outcome);
+  if (shard.waiting.empty()) {
+    unread |= reply.unread();
+    for (size_t i = 0; i < std::min<size_t>(message.reads.size(), reply.versions_size()); ++i) {
+      uint64_t& version = versions[message.reads[i]];
+      version = std::min(version, reply.versions(static_cast<int>(i)));
+    }
+    ++shard.answered;
+  } else if (message.request->has_push()) {
+    // The shard has the data.
+    unread |= !message.outputs.empty();
+    DropOutputs(message);
+    message.operands.clear();
+    message.request->mutable_push()->clear_pieces();
+  }
+}
+
 void Exchange::Detach() {
   for (Shard& shard : shards) {
     for (Message& message : absl::MakeSpan(shard.messages).subspan(shard.answered)) {
@@ -12,10 +53,7 @@ void Exchange::Detach() {
         std::ranges::copy(operand, copy);
         operand = {copy, operand.size()};
       }
-      message.outputs.clear();
-      v1::PushRequest& push = *message.request->mutable_push();
-      push.clear_pull();
-      for (v1::Piece& piece : *push.mutable_pieces()) piece.clear_reply();
+      DropOutputs(message);
     }
   }
 }

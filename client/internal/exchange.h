@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,23 +17,42 @@ namespace paramd::internal {
 
 // One request, and the memory that it reads and that its reply fills.
 struct Message {
+  size_t OutputBytes() const;
+
   v1::ExchangeRequest* request = nullptr;
   // Joined, they are the `values` of a push.
   std::vector<Bytes> operands;
   std::vector<MutableBytes> outputs;
+  // For each piece that it reads, an index in Exchange::versions.
+  std::vector<uint32_t> reads;
 };
 
 // All that one call sends, and how far it has got.
 struct Exchange {
   struct Shard {
-    bool done() const { return answered == messages.size(); }
+    // How many messages may be sent for now.
+    size_t sendable() const { return std::min(limit, messages.size()); }
+    bool done() const { return answered >= sendable(); }
 
     std::vector<Message> messages;
+    size_t limit = SIZE_MAX;
     size_t answered = 0;
+    // What the shard last said that the request waits for.
+    std::string waiting;
     uint64_t rows_skipped = 0;
+    uint64_t bytes_unbuffered = 0;
   };
 
   explicit Exchange(uint32_t shard_count) : shards(shard_count) {}
+
+  // Whether a reply carries the bytes of its message's outputs.
+  static bool HasValues(const v1::Values& reply) {
+    return !reply.unread() && !reply.unchanged() && reply.waiting().empty();
+  }
+
+  // Takes all but the values of the reply to a shard's first unanswered message. If the reply says
+  // `waiting`, the message is to be sent again.
+  void Accept(Shard& shard, const v1::Values& reply);
 
   // Copies the operands that are not yet answered, and drops the outputs, so that the exchange can
   // be finished after its call has returned.
@@ -41,6 +62,12 @@ struct Exchange {
   std::vector<Shard> shards;
   // Some output was not filled, though its message was applied.
   bool unread = false;
+  // The lowest that any piece of each output has had.
+  std::vector<uint64_t> versions;
+  // By generation.
+  std::map<uint64_t, v1::Outcome> outcomes;
+  // The generations whose staleness the leader has yet to measure, for all shards.
+  std::vector<uint64_t> to_weigh;
 };
 
 }  // namespace paramd::internal

@@ -98,6 +98,7 @@ absl::StatusOr<std::vector<Operand>> MakeOperands(v1::PushRequest::Kind kind,
   std::vector<Ids> batches;
   absl::flat_hash_map<std::string_view, size_t> indexes(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].absent) continue;
     const auto [index, first] = indexes.try_emplace(specs[i]->name(), operands.size());
     if (first) {
       operands.push_back({.input = i, .values = inputs[i].values.bytes});

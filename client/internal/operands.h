@@ -22,8 +22,11 @@ namespace paramd::internal {
 absl::Status CheckFit(const Spec& spec, const std::optional<Ids>& ids, v1::ElementType type,
                       size_t bytes, bool with_state = false);
 
-template <typename Elements>
-absl::Status CheckFit(const Spec& spec, const Named<Elements>& named) {
+template <typename Argument>
+absl::Status CheckFit(const Spec& spec, const Argument& named) {
+  if constexpr (requires { named.absent; }) {
+    if (named.absent) return spec.CheckTrainable();
+  }
   return CheckFit(spec, named.ids, named.values.type, named.values.bytes.size(), named.with_state);
 }
 
@@ -48,8 +51,8 @@ struct Grouping {
   size_t groups = 1;
 };
 
-// Takes inputs that fit, each with its tensor's spec. Sums repeated ids and tensors, and checks
-// gradients.
+// Takes inputs that fit, each with its tensor's spec, and passes over absent ones. Sums repeated
+// ids and tensors, and checks gradients.
 absl::StatusOr<std::vector<Operand>> MakeOperands(v1::PushRequest::Kind kind,
                                                   absl::Span<const Input> inputs,
                                                   absl::Span<const Spec* const> specs,

@@ -1,5 +1,9 @@
 #include "client/internal/packer.h"
 
+#include <atomic>
+
+#include "absl/cleanup/cleanup.h"
+
 #include <algorithm>
 
 #include "optimizer/gradient.h"
@@ -12,10 +16,8 @@ namespace {
 // cost of a message hardly counts. A larger block goes alone.
 constexpr size_t kMessageBytes = kBlockBytes / 2;
 
-size_t BlockBytes(const Spec& spec, uint64_t block, bool with_state) {
-  return with_state ? spec.StoredBytes(spec.layout.BlockElements(block))
-                    : spec.layout.BlockBytes(block);
-}
+// How often a shard says for whom a call is still waiting.
+constexpr uint32_t kWaitMillis = 250;
 
 // Appends where a block lies in a whole parameter's memory.
 template <typename Byte>
@@ -44,6 +46,13 @@ Packer::Packer(const Session& session, const v1::Caller& caller,
       exchange_(session.shards()),
       bytes_(session.shards()) {}
 
+bool Packer::FitsOneMessage(size_t bytes) { return bytes <= kMessageBytes; }
+
+void Packer::StartRead(const Handle& handle, const Output& output) {
+  reads_.emplace_back(&handle, output.version);
+  exchange_.versions.push_back(UINT64_MAX);
+}
+
 Message& Packer::Room(uint32_t shard, size_t bytes) {
   std::vector<Message>& messages = exchange_.shards[shard].messages;
   if (messages.empty() || bytes_[shard] + bytes > kMessageBytes) {
@@ -70,6 +79,7 @@ v1::Piece& Packer::AddPush(const Handle& handle, Message& message, size_t bytes)
 }
 
 v1::Piece& Packer::AddPull(const Handle& handle, Message& message) const {
+  message.reads.push_back(reads_.size() - 1);
   v1::Piece& piece = kind_ ? *message.request->mutable_push()->add_pull()
                            : *message.request->mutable_pull()->add_pieces();
   piece.set_generation(handle.generation);
@@ -91,20 +101,23 @@ void Packer::ForEachRun(const Layout& layout, const DistinctIds& ids, const Adde
 }
 
 void Packer::AddBlock(const Handle& handle, uint64_t block, const std::byte* values,
-                      std::byte* reply) {
+                      const Output* reply) {
   const Layout& layout = handle.spec.layout;
   const bool with_state = kind_ == v1::PushRequest::LOAD;
-  const size_t bytes = BlockBytes(handle.spec, block, with_state);
+  const size_t bytes = handle.spec.BlockBytes(block, with_state);
   Message& message = Room(ShardOf(layout, block), bytes);
   v1::Piece& piece = AddPush(handle, message, bytes);
   AppendBlock(handle.spec, block, with_state, values, message.operands);
   piece.set_with_state(with_state);
   piece.set_block(block);
   piece.set_reply(reply != nullptr);
-  if (reply != nullptr) AppendBlock(handle.spec, block, with_state, reply, message.outputs);
+  if (reply == nullptr) return;
+  AppendBlock(handle.spec, block, with_state, reply->values.bytes.data(), message.outputs);
+  message.reads.push_back(reads_.size() - 1);
 }
 
-void Packer::AddOperand(const Handle& handle, const Operand& operand, std::byte* reply) {
+void Packer::AddOperand(const Handle& handle, const Operand& operand, const Output* reply) {
+  if (reply != nullptr) StartRead(handle, *reply);
   const Layout& layout = handle.spec.layout;
   for (uint64_t block = 0; block < layout.blocks(); ++block)
     AddBlock(handle, block, operand.values.data(), reply);
@@ -117,13 +130,36 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, std::byte*
   });
 }
 
+void Packer::AddAwait(const Handle& handle, uint64_t version) {
+  for (uint32_t shard = 0; shard < session_.shards(); ++shard) {
+    v1::PullRequest& pull = *Room(shard, 0).request->mutable_pull();
+    pull.set_wait_millis(kWaitMillis);
+    v1::Step& wanted = *pull.add_await();
+    wanted.set_generation(handle.generation);
+    wanted.set_version(version);
+  }
+}
+
 void Packer::AddOutput(const Handle& handle, const Output& output) {
+  StartRead(handle, output);
+  // A shard leaves out a message only if all of it is unchanged, so such an output goes alone.
+  const bool may_skip = !kind_ && output.have && output.have->generation == handle.generation;
+  const auto add_piece = [&](Message& message) -> v1::Piece& {
+    v1::Piece& piece = AddPull(handle, message);
+    if (may_skip) piece.set_have(output.have->number);
+    return piece;
+  };
+  const auto end_messages = [&] {
+    if (may_skip) std::ranges::fill(bytes_, kMessageBytes);
+  };
+  end_messages();
+  const absl::Cleanup at_last = end_messages;
   const Layout& layout = handle.spec.layout;
   MutableBytes out = output.values.bytes;
   for (uint64_t block = 0; block < layout.blocks(); ++block) {
     Message& message =
-        Room(ShardOf(layout, block), BlockBytes(handle.spec, block, output.with_state));
-    v1::Piece& piece = AddPull(handle, message);
+        Room(ShardOf(layout, block), handle.spec.BlockBytes(block, output.with_state));
+    v1::Piece& piece = add_piece(message);
     piece.set_block(block);
     piece.set_with_state(output.with_state);
     AppendBlock(handle.spec, block, output.with_state, out.data(), message.outputs);
@@ -133,12 +169,18 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
       scratch_.Distinct(*output.ids, session_.shard_of_slot(), session_.shards());
   if (!distinct.unchanged()) {
     out = scratch_.Allocate(distinct.ids().size() * layout.row_bytes());
+    if (may_skip) distinct.KeepLast(layout.row_bytes(), output.values.bytes.data(), out.data());
     rows_.push_back({&distinct, layout.row_bytes(), out.data(), output.values.bytes.data()});
   }
   ForEachRun(layout, distinct, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
-    AddPull(handle, message).mutable_ids()->Assign(ids.begin(), ids.end());
+    add_piece(message).mutable_ids()->Assign(ids.begin(), ids.end());
     message.outputs.push_back(out.subspan(offset, bytes));
   });
+}
+
+void Packer::EndWithEmptyPart(uint32_t shard) {
+  Room(shard, 0);
+  Room(shard, kMessageBytes + 1);
 }
 
 void Packer::Number(const v1::PushRequest& header) {
@@ -152,11 +194,20 @@ void Packer::Number(const v1::PushRequest& header) {
       push.set_sequence(header.sequence());
       push.set_part(part);
       push.set_more(part + 1 < messages.size());
+      push.set_wait_millis(kWaitMillis);
     }
   }
 }
 
 void Packer::FinishOutputs() const {
+  for (size_t i = 0; i < reads_.size(); ++i) {
+    const auto [handle, version] = reads_[i];
+    const uint64_t number = exchange_.versions[i];
+    // Without a piece, it is 0.
+    if (number != UINT64_MAX)
+      std::atomic_ref(handle->read).store(number + 1, std::memory_order_relaxed);
+    if (version != nullptr) *version = {number == UINT64_MAX ? 0 : number, handle->generation};
+  }
   for (const Rows& rows : rows_)
     GatherRows(rows.row_bytes, rows.distinct, rows.ids->places(), rows.out);
 }

@@ -22,11 +22,19 @@ class Packer {
   Packer(const Session& session, const v1::Caller& caller,
          std::optional<v1::PushRequest::Kind> kind, Scratch& scratch);
 
+  // Whether so many bytes, in both directions together, surely go in one message.
+  static bool FitsOneMessage(size_t bytes);
+
   // `reply`, unless it is null, receives the new weights of a dense parameter.
-  void AddOperand(const Handle& handle, const Operand& operand, std::byte* reply = nullptr);
+  void AddOperand(const Handle& handle, const Operand& operand, const Output* reply = nullptr);
   void AddBlock(const Handle& handle, uint64_t block, const std::byte* values,
-                std::byte* reply = nullptr);
+                const Output* reply = nullptr);
+  // Has every shard wait until the tensor has this version. It goes with no other work.
+  void AddAwait(const Handle& handle, uint64_t version);
   void AddOutput(const Handle& handle, const Output& output);
+
+  // Sees to it that the shard's first message is not its last.
+  void EndWithEmptyPart(uint32_t shard);
 
   // Makes the messages the parts of one push, which goes to every shard. Part 0 gets all of
   // `header`.
@@ -34,7 +42,7 @@ class Packer {
 
   Exchange& exchange() { return exchange_; }
 
-  // Once the exchange is done: puts the pulled rows in the caller's order.
+  // Once the exchange is done: puts the pulled rows in the caller's order, and notes the versions.
   void FinishOutputs() const;
 
  private:
@@ -47,6 +55,7 @@ class Packer {
 
   // A message of the shard's that has room for so many more bytes.
   Message& Room(uint32_t shard, size_t bytes);
+  void StartRead(const Handle& handle, const Output& output);
   uint32_t ShardOf(const Layout& layout, uint64_t block) const;
   static v1::Piece& AddPush(const Handle& handle, Message& message, size_t bytes);
   v1::Piece& AddPull(const Handle& handle, Message& message) const;
@@ -62,6 +71,8 @@ class Packer {
   // Of each shard's last message.
   std::vector<size_t> bytes_;
   std::vector<Rows> rows_;
+  // In the order of Exchange::versions.
+  std::vector<std::pair<const Handle*, Version*>> reads_;
 };
 
 }  // namespace paramd::internal

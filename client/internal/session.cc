@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -33,6 +32,7 @@ bool AddShare(const v1::DescribeResponse& share, std::vector<v1::TensorInfo>& to
   for (const v1::TensorInfo& info : share.tensors()) {
     total->set_step(std::max(total->step(), info.step()));
     total->set_samples(std::max(total->samples(), info.samples()));
+    total->set_version(std::max(total->version(), info.version()));
     total->set_rows(total->rows() + info.rows());
     total->set_bytes(total->bytes() + info.bytes());
     total->set_lost(total->lost() || info.lost());
@@ -48,13 +48,12 @@ absl::Status TimedOut(std::string_view shard, const absl::Status& last) {
       absl::StrCat("timed out waiting for ", shard, last.ok() ? "" : ": ", last.message()));
 }
 
-uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
-
 absl::StatusOr<v1::Caller> Session::MakeCaller(ClientOptions& options) {
   RETURN_IF_ERROR(CheckPlainName("job", options.job));
   if (options.timeout <= absl::ZeroDuration() || options.connect_timeout <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("timeout and connect_timeout must be above 0");
   }
+  RETURN_IF_ERROR(CheckRank(options.rank.value_or(0)));
   if (options.name.empty()) {
     std::array<char, HOST_NAME_MAX + 1> host{};
     gethostname(host.data(), HOST_NAME_MAX);

@@ -19,16 +19,17 @@
 #include "proto/address.h"
 #include "proto/link.h"
 #include "proto/paramd.pb.h"
+#include "proto/placement.h"
 
 namespace paramd::internal {
-
-inline constexpr uint32_t kLeader = 0;
 
 // What the client knows of a tensor.
 struct Handle {
   Spec spec;
   uint64_t generation = 0;
   bool lost = false;
+  // One more than the version last read, or 0. Use std::atomic_ref.
+  mutable uint64_t read = 0;
 };
 
 using Handles = std::vector<std::shared_ptr<const Handle>>;
@@ -48,8 +49,6 @@ class Backoff {
 // The DEADLINE_EXCEEDED for a shard, with the last reason that it gave, if any.
 absl::Status TimedOut(std::string_view shard, const absl::Status& last);
 
-uint64_t RandomId();
-
 // A client's view of its cluster: the map, the tensors that it has met, and the last loss that it
 // was told of. Thread-safe.
 class Session {
@@ -60,6 +59,7 @@ class Session {
   // Fills in the options' defaults, and checks them.
   static absl::StatusOr<v1::Caller> MakeCaller(ClientOptions& options);
 
+  uint64_t trainer() const { return trainer_; }
   const ClientOptions& options() const { return options_; }
   absl::Time Deadline() const { return absl::Now() + options_.timeout; }
   v1::Caller caller() const;
@@ -110,6 +110,7 @@ class Session {
   absl::Status AdoptMap(const Address& given, const v1::Cluster& cluster);
 
   const ClientOptions options_;
+  const uint64_t trainer_ = RandomId();
   std::vector<Address> addresses_;
   std::deque<Link> links_;
   std::vector<uint32_t> shard_of_slot_;

@@ -68,8 +68,7 @@ class Stream {
     if (write_.pending || finish_.pending) return absl::InfiniteFuture();
     if (read_ended_) {
       call_->Finish(&status_, Start(finish_));
-    } else if (!write_ended_ &&
-               sent_ < std::min(work_->messages.size(), work_->answered + kWindow)) {
+    } else if (!write_ended_ && sent_ < std::min(work_->sendable(), work_->answered + kWindow)) {
       Send(work_->messages[sent_++]);
     }
     return absl::InfiniteFuture();
@@ -147,24 +146,24 @@ class Stream {
 
   void Receive() {
     const Message& message = work_->messages[work_->answered];
-    size_t expected = 0;
-    for (const MutableBytes output : message.outputs) expected += output.size();
-    if (reply_.unread()) {
-      exchange_->unread = true;
-    } else if (reply_.values().size() != expected || work_->answered == sent_) {
+    const bool has_values = Exchange::HasValues(reply_);
+    if (work_->answered == sent_ ||
+        (has_values && reply_.values().size() != message.OutputBytes())) {
       refusal_ = absl::FailedPreconditionError("the shard's reply does not fit the request");
       read_ended_ = true;
       Break();
       return;
-    } else {
-      CordReader reader(reply_.values());
-      for (const MutableBytes output : message.outputs) reader.CopyTo(output);
     }
-    work_->rows_skipped = reply_.rows_skipped();
-    ++work_->answered;
+    CordReader reader(reply_.values());
+    for (const MutableBytes output : message.outputs) {
+      if (has_values) reader.CopyTo(output);
+    }
+    exchange_->Accept(*work_, reply_);
+    if (!work_->waiting.empty()) sent_ = work_->answered;
     reply_.Clear();
     backoff_ = {};
-    last_failure_ = absl::OkStatus();
+    last_failure_ =
+        work_->waiting.empty() ? absl::OkStatus() : absl::UnavailableError(work_->waiting);
   }
 
   const Address& address_;

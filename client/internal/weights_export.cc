@@ -93,6 +93,8 @@ absl::Status ExportWeights(const v1::Manifest& snapshot,
     RETURN_IF_ERROR(ForEachPage(reader, &snapshot.parts(part), /*threads=*/1, on_bytes,
                                 [&](const RecordReader::Record& page, MutableBytes bytes) {
                                   RETURN_IF_ERROR(reader.Read(page, bytes));
+                                  if (page.header.kind != RecordKind::kPage)
+                                    return absl::OkStatus();
                                   if (page.header.tensor >= places.size())
                                     return reader.Damaged("a page is of no tensor");
                                   return WritePage(places[page.header.tensor], page.header.block,

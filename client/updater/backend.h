@@ -7,13 +7,17 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "client/tensors.h"
+#include "client/client.h"
 #include "optimizer/spec.h"
 #include "proto/updater.pb.h"
 
 namespace paramd::internal {
 
 struct Declared {
+  NewTensor ToCreate() const {
+    return {spec.definition, spec.needs_values() ? Array(weights.type, weights.bytes) : Array()};
+  }
+
   Spec spec;
   // Empty for a table and for a second name.
   MutableArray weights;
@@ -33,10 +37,15 @@ class Backend {
   virtual void AwaitEarly() = 0;
   // Steps on the rest. Afterwards the dense weights are up to date.
   virtual absl::Status Finish(absl::Span<const Input> gradients, uint64_t samples) = 0;
+
+  // Afterwards the cluster has all that this trainer has done, and does not wait for more.
+  virtual absl::Status Pause() = 0;
 };
 
 std::unique_ptr<Backend> MakeLocalBackend();
-absl::StatusOr<std::unique_ptr<Backend>> MakeRemoteBackend(const v1::UpdaterConfig& config);
+std::unique_ptr<Backend> MakeRemoteBackend(Client& client);
+std::unique_ptr<Backend> MakeLocalStepsBackend(Client& client,
+                                               const v1::UpdaterConfig::LocalSteps& config);
 
 }  // namespace paramd::internal
 

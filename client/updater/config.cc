@@ -8,6 +8,7 @@
 #include "optimizer/config.h"
 #include "optimizer/initializer.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/spec.h"
 #include "proto/address.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -50,6 +51,7 @@ absl::Status CheckGroup(const v1::UpdaterConfig& config, const Group& group) {
     *sample.mutable_init() = group.init();
     RETURN_IF_ERROR(Within("init", Initializer::Create(sample).status()));
   }
+  RETURN_IF_ERROR(Under("mode", CheckMode(group.mode())));
   if (!group.frozen()) return CheckOptimizer("optimizer", OptimizerOf(config, group));
   return group.has_optimizer()
              ? absl::InvalidArgumentError("frozen is set, so the group takes no optimizer")
@@ -64,6 +66,8 @@ absl::Status CheckUpdaterConfig(const v1::UpdaterConfig& config) {
     RETURN_IF_ERROR(Within("endpoint", Address::Parse(config.endpoint()).status()));
   if (config.has_job()) RETURN_IF_ERROR(Within("job", CheckPlainName("job", config.job())));
   RETURN_IF_ERROR(CheckOptimizer("optimizer", config.optimizer()));
+  RETURN_IF_ERROR(Under("mode", CheckMode(config.mode())));
+  RETURN_IF_ERROR(Within("rank", CheckRank(config.rank())));
   for (int i = 0; i < config.groups_size(); ++i) {
     RETURN_IF_ERROR(Under(absl::StrCat("groups[", i, "]"), CheckGroup(config, config.groups(i))));
   }
@@ -77,6 +81,7 @@ void Configure(const v1::UpdaterConfig& config, v1::Definition& definition) {
   const Group& group = matching == config.groups().end() ? Group::default_instance() : *matching;
   *definition.mutable_optimizer() = OptimizerOf(config, group);
   if (group.has_init()) *definition.mutable_init() = group.init();
+  if (!group.frozen()) *definition.mutable_mode() = group.has_mode() ? group.mode() : config.mode();
 }
 
 }  // namespace paramd

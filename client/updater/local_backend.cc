@@ -49,6 +49,8 @@ class LocalBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  absl::Status Pause() override { return absl::OkStatus(); }
+
  private:
   std::deque<LocalTensor> tensors_;
   absl::flat_hash_map<std::string, LocalTensor*> by_name_;

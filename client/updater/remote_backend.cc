@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <set>
+
 #include "client/client.h"
 #include "client/internal/worker.h"
 #include "client/updater/backend.h"
@@ -11,15 +13,16 @@ namespace {
 
 class RemoteBackend final : public Backend {
  public:
-  explicit RemoteBackend(Client client) : client_(std::move(client)) {}
+  explicit RemoteBackend(Client& client) : client_(client) {}
 
   absl::Status Start(absl::Span<const Declared> tensors) override {
     std::vector<NewTensor> created;
     dense_.clear();
     trained_.clear();
-    for (const auto& [spec, weights] : tensors) {
-      created.push_back(
-          {spec.definition, spec.needs_values() ? Array(weights.type, weights.bytes) : Array()});
+    for (const Declared& tensor : tensors) {
+      const auto& [spec, weights] = tensor;
+      created.push_back(tensor.ToCreate());
+      if (spec.has_team()) teams_.insert(spec.name());
       if (weights.bytes.empty()) continue;
       dense_.emplace_back(spec.name(), weights);
       if (spec.optimizer.trainable()) trained_.push_back(dense_.back());
@@ -32,6 +35,11 @@ class RemoteBackend final : public Backend {
 
   // Only the push: the backward pass may still be reading the weights.
   bool SendEarly(const std::vector<Input>& gradients) override {
+    // Trainers need not have the same buckets, so a round's gradients go together.
+    if (std::ranges::any_of(gradients,
+                            [&](const Input& gradient) { return teams_.contains(gradient.name); }))
+      return false;
+    sent_early_ = true;
     worker_.Submit(Worker::Task([this, gradients] {
       if (BatchGoesOn()) early_.Update(client_.Push(gradients));
       return absl::OkStatus();
@@ -43,17 +51,27 @@ class RemoteBackend final : public Backend {
 
   absl::Status Finish(absl::Span<const Input> gradients, uint64_t samples) override {
     AwaitEarly();
-    if (BatchGoesOn()) early_.Update(client_.PushPull(gradients, trained_, {.samples = samples}));
+    std::vector<Input> all(gradients.begin(), gradients.end());
+    if (std::exchange(sent_early_, false) || !all.empty()) {
+      // Beside a gradient of the same tensor, this has no effect.
+      for (const std::string& name : teams_) all.push_back(Input::Absent(name));
+    }
+    if (BatchGoesOn()) early_.Update(client_.PushPull(all, trained_, {.samples = samples}));
     absl::Status status = std::exchange(early_, absl::OkStatus());
     if (absl::IsAborted(status) || absl::IsDataLoss(status)) RETURN_IF_ERROR(client_.Pull(dense_));
     return status;
   }
 
+  absl::Status Pause() override { return client_.Pause(); }
+
  private:
   // After a refused bucket, the rest of the batch is not sent.
   bool BatchGoesOn() const { return early_.ok() || absl::IsResourceExhausted(early_); }
 
-  Client client_;
+  Client& client_;
+  // The SYNC and BOUNDED tensors.
+  std::set<std::string> teams_;
+  bool sent_early_ = false;
   std::vector<Output> dense_;
   std::vector<Output> trained_;
   // The first error of the batch. The worker has it until it is drained.
@@ -63,12 +81,8 @@ class RemoteBackend final : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeRemoteBackend(const v1::UpdaterConfig& config) {
-  ClientOptions options{.timeout = absl::Seconds(config.timeout_seconds())};
-  options.connect_timeout = std::min(options.connect_timeout, options.timeout);
-  if (config.has_job()) options.job = config.job();
-  ASSIGN_OR_RETURN(Client client, Client::Connect(config.endpoint(), std::move(options)));
-  return std::make_unique<RemoteBackend>(std::move(client));
+std::unique_ptr<Backend> MakeRemoteBackend(Client& client) {
+  return std::make_unique<RemoteBackend>(client);
 }
 
 }  // namespace paramd::internal

@@ -34,6 +34,12 @@ struct Updater::State {
                                              : "the average is not swapped in");
   }
 
+  absl::Status ExpectNoBatch() const {
+    RETURN_IF_ERROR(Expect(Phase::kTraining));
+    return in_batch ? absl::FailedPreconditionError("a batch is open; call FinishBatch first")
+                    : absl::OkStatus();
+  }
+
   absl::StatusOr<Name*> Find(const std::string& name) {
     const auto found = names.find(name);
     if (found == names.end())
@@ -58,6 +64,7 @@ struct Updater::State {
   }
 
   v1::UpdaterConfig config;
+  std::optional<Client> client;
   std::unique_ptr<internal::Backend> backend;
   std::optional<internal::Average> average;
   Phase phase = Phase::kDeclaring;
@@ -82,8 +89,19 @@ Updater::~Updater() = default;
 absl::StatusOr<Updater> Updater::Open(const v1::UpdaterConfig& config) {
   RETURN_IF_ERROR(CheckUpdaterConfig(config));
   auto state = std::make_unique<State>(config);
-  ASSIGN_OR_RETURN(state->backend, config.endpoint().empty() ? internal::MakeLocalBackend()
-                                                             : internal::MakeRemoteBackend(config));
+  if (config.endpoint().empty()) {
+    state->backend = internal::MakeLocalBackend();
+    return Updater(std::move(state));
+  }
+  ClientOptions options{.trainers = config.trainers(),
+                        .timeout = absl::Seconds(config.timeout_seconds())};
+  options.connect_timeout = std::min(options.connect_timeout, options.timeout);
+  if (config.has_job()) options.job = config.job();
+  if (config.has_rank()) options.rank = config.rank();
+  ASSIGN_OR_RETURN(state->client, Client::Connect(config.endpoint(), std::move(options)));
+  state->backend = config.has_local_steps()
+                       ? internal::MakeLocalStepsBackend(*state->client, config.local_steps())
+                       : internal::MakeRemoteBackend(*state->client);
   return Updater(std::move(state));
 }
 
@@ -187,12 +205,16 @@ absl::Status Updater::DropBatch() {
   return FinishBatch();
 }
 
+absl::Status Updater::Pause() {
+  RETURN_IF_ERROR(state_->ExpectNoBatch());
+  return state_->backend->Pause();
+}
+
 absl::Status Updater::SwapInAverage() {
   State& state = *state_;
-  RETURN_IF_ERROR(state.Expect(State::Phase::kTraining));
+  RETURN_IF_ERROR(state.ExpectNoBatch());
   if (!state.average) return absl::FailedPreconditionError("the config has no `averaging`");
-  if (state.in_batch)
-    return absl::FailedPreconditionError("a batch is open; call FinishBatch first");
+
   state.average->Swap();
   state.phase = State::Phase::kEvaluating;
   return absl::OkStatus();

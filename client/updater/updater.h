@@ -73,6 +73,10 @@ class Updater {
   // Ends the batch without the gradients that have not yet been sent.
   absl::Status DropBatch();
 
+  // Between batches, before an evaluation and at the end: hands over any local steps, and lets
+  // other trainers go on without this one until its next batch.
+  absl::Status Pause();
+
   // Puts the running average in place of the dense weights, for evaluation, and back. Between the
   // two, gradients are refused.
   absl::Status SwapInAverage();

@@ -6,6 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
+import demo
+
 
 def trainer(*arguments):
     return subprocess.run(
@@ -32,6 +34,24 @@ def test_dev_run_reaches_its_accuracy_and_cleans_up(root, tmp_path):
     word, accuracy = result.stdout.splitlines()[-1].split()
     assert word == "accuracy" and float(accuracy) >= 0.95
     assert not list(tmp_path.glob("paramd-*"))
+
+
+@pytest.mark.parametrize("mode", demo.MODES)
+def test_four_trainers_learn_the_digits_in_every_mode(mode, cluster, tmp_path):
+    train, test = demo.write_digits(tmp_path)
+    demo.train_on(cluster, ["libsvm_trainer", "--train", train, "--mode", mode], 4)
+    result = trainer(
+        "--train",
+        train,
+        "--test",
+        test,
+        "--mode",
+        mode,
+        "--epochs=0",
+        "--endpoint",
+        cluster.address,
+    )
+    assert float(result.stdout.split()[-1]) >= 0.94
 
 
 def test_one_trainer_prints_the_same_locally_and_on_a_cluster(cluster, lines, tmp_path):

@@ -1,6 +1,7 @@
 [cc_test(
     name = file.removesuffix(".cc"),
     srcs = [file],
+    data = ["//tests/support:counting_trainer"],
     deps = [
         "//client/updater",
         "//tests/support:cluster",

@@ -20,12 +20,6 @@
 namespace paramd::testing {
 namespace {
 
-int Setting(const char* name, int fallback) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  int value = 0;
-  return text != nullptr && absl::SimpleAtoi(text, &value) ? value : fallback;
-}
-
 class Soak : public ::testing::Test {
  protected:
   static constexpr int kTrainers = 2;

@@ -25,6 +25,7 @@ cc_library(
         "cluster.h",
         "counting.h",
         "flaky_proxy.h",
+        "trainers.h",
     ],
     data = ["//server:paramd"],
     deps = [
@@ -49,4 +50,10 @@ cc_library(
         ":support",
         "//server/cluster",
     ],
+)
+
+cc_binary(
+    name = "counting_trainer",
+    srcs = ["counting_trainer.cc"],
+    deps = [":cluster"],
 )

@@ -14,10 +14,12 @@
 #include <utility>
 
 #include "absl/random/random.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "proto/link.h"
 #include "proto/socket.h"
 
 namespace paramd::testing {
@@ -33,8 +35,44 @@ TemporaryDirectory::~TemporaryDirectory() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+Process::Process(std::vector<std::string> arguments, const std::filesystem::path& log) {
+  std::vector<char*> argv(arguments.size() + 1);
+  std::ranges::transform(arguments, argv.begin(),
+                         [](std::string& argument) { return argument.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (!log.empty())
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(),
+                                     O_WRONLY | O_CREAT | O_APPEND, 0666);
+  const int error = posix_spawn(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  Must(absl::ErrnoToStatus(error, "cannot start " + arguments[0]));
+}
+
+void Process::Signal(int signal) const {
+  if (pid_ != 0) kill(pid_, signal);
+}
+
+int Process::Wait() {
+  int status = 0;
+  if (pid_ != 0) waitpid(std::exchange(pid_, 0), &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+void Process::Kill() {
+  Signal(SIGKILL);
+  Wait();
+}
+
+void Process::Pause() const {
+  Signal(SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
+void Process::Resume() const { Signal(SIGCONT); }
+
 Cluster::Cluster(int shards, std::vector<std::string> flags)
-    : flags_(std::move(flags)), pids_(shards) {
+    : flags_(std::move(flags)), processes_(shards) {
   if (std::ranges::none_of(flags_, [](const std::string& flag) {
         return flag.starts_with("--snapshot-interval");
       })) {
@@ -53,7 +91,7 @@ Cluster::Cluster(int shards, std::vector<std::string> flags)
 
 Cluster::~Cluster() {
   for (int shard = 0; shard < shards(); ++shard) {
-    if (pids_[shard] != 0) Kill(shard);
+    Kill(shard);
     if (!::testing::Test::HasFailure() && std::uncaught_exceptions() == 0) continue;
     const std::string log = Log(shard);
     std::cerr << "shard " << shard << ":\n"
@@ -91,16 +129,7 @@ void Cluster::Start(int shard) {
                                         "--peers=" + absl::StrJoin(addresses_, ","),
                                         "--data-dir=" + data_dir(shard).string()};
   arguments.insert(arguments.end(), flags_.begin(), flags_.end());
-  std::vector<char*> argv(arguments.size() + 1);
-  std::ranges::transform(arguments, argv.begin(),
-                         [](std::string& argument) { return argument.data(); });
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, data_dir(shard).concat(".log").c_str(),
-                                   O_WRONLY | O_CREAT | O_APPEND, 0666);
-  const int error = posix_spawn(&pids_[shard], argv[0], &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  Must(absl::ErrnoToStatus(error, "cannot start paramd"));
+  processes_[shard] = Process(std::move(arguments), data_dir(shard).concat(".log"));
   // Until it listens, it may not have taken over SIGTERM.
   Await([&] {
     return ConnectSocket(Must(Address::Parse(addresses_[shard])), absl::Now() + absl::Seconds(1))
@@ -108,32 +137,32 @@ void Cluster::Start(int shard) {
   });
 }
 
-void Cluster::Signal(int shard, int signal) const {
-  if (pids_[shard] != 0) kill(pids_[shard], signal);
-}
-
-int Cluster::Wait(int shard) {
-  int status = 0;
-  waitpid(std::exchange(pids_[shard], 0), &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-}
-
 void Cluster::Stop(int shard) {
   Signal(shard, SIGTERM);
   EXPECT_EQ(Wait(shard), 0);
 }
 
-void Cluster::Kill(int shard) {
-  Signal(shard, SIGKILL);
-  Wait(shard);
+std::vector<uint64_t> Cluster::Steps(const std::string& name) const {
+  std::vector<uint64_t> steps;
+  for (const std::string& shard : addresses_) {
+    v1::DescribeRequest request;
+    request.add_names(name);
+    v1::DescribeResponse response;
+    Await([&] {
+      return Link(shard)
+          .Call("Paramd/Describe", request, absl::Now() + absl::Seconds(10), response)
+          .ok();
+    });
+    steps.push_back(response.tensors(0).step());
+  }
+  return steps;
 }
 
-void Cluster::Pause(int shard) const {
-  Signal(shard, SIGSTOP);
-  waitpid(pids_[shard], nullptr, WUNTRACED);
+int Setting(const char* name, int fallback) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  int value = 0;
+  return text != nullptr && absl::SimpleAtoi(text, &value) ? value : fallback;
 }
-
-void Cluster::Resume(int shard) const { Signal(shard, SIGCONT); }
 
 void Await(absl::FunctionRef<bool()> condition) {
   for (const absl::Time deadline = absl::Now() + absl::Minutes(1); !condition();

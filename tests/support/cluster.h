@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -31,6 +32,32 @@ class TemporaryDirectory {
   std::filesystem::path path_;
 };
 
+// A child process, which is killed with this object.
+class Process {
+ public:
+  Process() = default;
+  // Its standard error is appended to `log`, unless that is empty.
+  explicit Process(std::vector<std::string> arguments, const std::filesystem::path& log = {});
+  Process(Process&& other) noexcept : pid_(std::exchange(other.pid_, 0)) {}
+  Process& operator=(Process&& other) noexcept {
+    std::swap(pid_, other.pid_);
+    return *this;
+  }
+  ~Process() { Kill(); }
+
+  pid_t pid() const { return pid_; }
+  void Signal(int signal) const;
+  // Returns the exit code, or -1 if a signal ended it.
+  int Wait();
+  void Kill();
+  // Returns once the process is stopped.
+  void Pause() const;
+  void Resume() const;
+
+ private:
+  pid_t pid_ = 0;
+};
+
 class Cluster {
  public:
   // Returns once every shard serves. No automatic snapshots are taken unless `flags` ask for them.
@@ -42,31 +69,34 @@ class Cluster {
 
   int shards() const { return static_cast<int>(addresses_.size()); }
   const std::string& address(int shard = 0) const { return addresses_[shard]; }
-  pid_t pid(int shard) const { return pids_[shard]; }
+  pid_t pid(int shard) const { return processes_[shard].pid(); }
   std::filesystem::path data_dir(int shard) const;
   std::string Log(int shard) const;
 
   Client Connect(ClientOptions options = {}) const;
   std::vector<v1::ShardStatus> Status() const;
   void AwaitServing() const;
+  // The step count that each shard has for a tensor.
+  std::vector<uint64_t> Steps(const std::string& name) const;
 
   void Start(int shard);
-  void Signal(int shard, int signal) const;
-  // Returns the exit code, or -1 if a signal ended it.
-  int Wait(int shard);
+  void Signal(int shard, int signal) const { processes_[shard].Signal(signal); }
+  int Wait(int shard) { return processes_[shard].Wait(); }
   // SIGTERM, and expects exit code 0.
   void Stop(int shard);
-  void Kill(int shard);
-  // Returns once the process is stopped.
-  void Pause(int shard) const;
-  void Resume(int shard) const;
+  void Kill(int shard) { processes_[shard].Kill(); }
+  void Pause(int shard) const { processes_[shard].Pause(); }
+  void Resume(int shard) const { processes_[shard].Resume(); }
 
  private:
   TemporaryDirectory directory_;
   std::vector<std::string> flags_;
   std::vector<std::string> addresses_;
-  std::vector<pid_t> pids_;
+  std::vector<Process> processes_;
 };
+
+// A number from the environment, which makes a soak longer, or different.
+int Setting(const char* name, int fallback);
 
 // Polls for up to a minute, and throws if it stays false.
 void Await(absl::FunctionRef<bool()> condition);

@@ -18,13 +18,13 @@ class Counting {
   static constexpr uint64_t kElements = (3 * kBlockBytes / sizeof(float)) + 5;
   static constexpr uint32_t kDim = 4;
 
-  static void Create(Client& client) {
-    Must(client.Create({Parameter("w", {kElements}, Constant(0), SGD({.lr = 1})),
-                        EmbeddingTable("rows", kDim, SGD({.lr = 1}), Constant(0))}));
+  static void Create(Client& client, const v1::Mode& mode = {}) {
+    Must(client.Create({Parameter("w", {kElements}, Constant(0), SGD({.lr = 1})).In(mode),
+                        EmbeddingTable("rows", kDim, SGD({.lr = 1}), Constant(0)).In(mode)}));
   }
 
-  absl::Status Push(Client& client) const {
-    return client.Push({{"w", ones_}, {"rows", ids_, row_ones_}});
+  absl::Status Push(Client& client, const PushOptions& options = {}) const {
+    return client.Push({{"w", ones_}, {"rows", ids_, row_ones_}}, options);
   }
 
   // Minus the weights: those of "w", then those of "rows".
