@@ -66,7 +66,8 @@ absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view a
   Link link(given.ToString());
   v1::ShardStatus first;
   RETURN_IF_ERROR(Session::Retry(link, given.ToString(), "Admin/GetStatus", request,
-                                 absl::Now() + options.connect_timeout, /*lengthy=*/false, first));
+                                 absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
+                                 first));
   const auto ask = [&](uint32_t shard) {
     v1::ShardStatus status;
     if (shard == first.shard()) return first;

@@ -44,7 +44,17 @@ struct Client::Parts {
   Worker worker;
 };
 
-Client::Client(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Client::Client(std::unique_ptr<Parts> parts) : parts_(parts.release()) {}
+
+// A child shares its parent's sockets, and has none of its threads.
+void Client::Deleter::operator()(Parts* parts) const {
+  if (CheckProcess().ok()) delete parts;
+}
+
+absl::Status Client::CheckProcess() { return internal::CheckProcess(); }
+
+uint64_t Client::restores() const { return parts_->courier.restores(); }
+
 Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
 Client::~Client() = default;
@@ -88,6 +98,13 @@ absl::Status Client::Add(absl::Span<const Input> values) {
   return parts_->Send({v1::PushRequest::ADD, values});
 }
 
+absl::StatusOr<size_t> Client::StateSize(const std::string& name) {
+  ASSIGN_OR_RETURN(const internal::Handles handles,
+                   session().Resolve({name}, session().Deadline()));
+  const Spec& spec = handles[0]->spec;
+  return spec.StoredBytes(spec.layout.elements) / spec.layout.element_bytes;
+}
+
 absl::Status Client::PullState(std::string name, MutableArray out) {
   Output output(std::move(name), out);
   output.with_state = true;
@@ -118,6 +135,8 @@ std::future<absl::Status> Client::PullAsync(std::vector<Output> outputs) {
 std::future<absl::Status> Client::PushPullAsync(std::vector<Input> gradients,
                                                 std::vector<Output> outputs,
                                                 const PushOptions& options) {
+  if (const absl::Status forked = CheckProcess(); !forked.ok())
+    return std::async(std::launch::deferred, [forked] { return forked; });
   // It captures the parts, because the Client may be moved meanwhile.
   return parts_->worker.Submit(Worker::Task(
       [parts = parts_.get(), gradients = std::move(gradients), outputs = std::move(outputs),
@@ -136,6 +155,19 @@ absl::StatusOr<v1::TensorInfo> Client::Describe(const std::string& name) {
 
 absl::StatusOr<std::vector<v1::TensorInfo>> Client::List() {
   return session().Describe({}, session().Deadline());
+}
+
+absl::StatusOr<std::vector<std::shared_ptr<const v1::Definition>>> Client::Definitions(
+    absl::Span<const std::string_view> names, bool fresh) {
+  if (fresh) RETURN_IF_ERROR(session().Refresh(names, session().Deadline()));
+  ASSIGN_OR_RETURN(internal::Handles handles, session().Resolve(names, session().Deadline()));
+  std::vector<std::shared_ptr<const v1::Definition>> definitions;
+  definitions.reserve(handles.size());
+  for (auto& handle : handles) {
+    const v1::Definition* definition = &handle->spec.definition;
+    definitions.emplace_back(std::move(handle), definition);
+  }
+  return definitions;
 }
 
 absl::Status Client::Remove(const std::string& name) {
@@ -169,6 +201,7 @@ absl::StatusOr<std::optional<std::string>> Client::Record(const std::string& nam
 }
 
 absl::Status Client::Flush() {
+  RETURN_IF_ERROR(CheckProcess());
   parts_->worker.Drain();
   return parts_->courier.Flush(session().Deadline());
 }

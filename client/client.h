@@ -48,6 +48,10 @@ class Client {
   // `address` is that of any shard.
   static absl::StatusOr<Client> Connect(std::string_view address, ClientOptions options = {});
 
+  // FAILED_PRECONDITION in a child that was forked after the first Connect. gRPC does not work
+  // there, so every call fails with this, and the parent's clients are left alone.
+  static absl::Status CheckProcess();
+
   Client(Client&& other) noexcept;
   Client& operator=(Client&& other) noexcept;
   // Waits for asynchronous calls. Then, briefly, it finishes a push that has timed out, and leaves
@@ -100,6 +104,7 @@ class Client {
   // A dense parameter's weights, then each array of its optimizer state, as docs/optimizers.md
   // lists them. While others push, blocks may be of different steps: a snapshot has them all of
   // one.
+  absl::StatusOr<size_t> StateSize(const std::string& name);  // In elements.
   absl::Status PullState(std::string name, MutableArray out);
   absl::Status AssignState(std::string name, Array values, uint64_t step);
 
@@ -119,6 +124,13 @@ class Client {
   // Rows and bytes are the totals of all shards.
   absl::StatusOr<v1::TensorInfo> Describe(const std::string& name);
   absl::StatusOr<std::vector<v1::TensorInfo>> List();
+
+  // As this client knows them, which takes no call after the first unless they are to be `fresh`.
+  // For a second name, that of the tensor which it shares.
+  absl::StatusOr<std::vector<std::shared_ptr<const v1::Definition>>> Definitions(
+      absl::Span<const std::string_view> names, bool fresh = false);
+  // How often a call has found that a tensor was restored or created anew.
+  uint64_t restores() const;
   absl::Status Remove(const std::string& name);
 
   // Waits for asynchronous calls, and finishes a push that has timed out.
@@ -140,7 +152,11 @@ class Client {
   explicit Client(std::unique_ptr<Parts> parts);
   internal::Session& session() const;
 
-  std::unique_ptr<Parts> parts_;
+  struct Deleter {
+    void operator()(Parts* parts) const;
+  };
+
+  std::unique_ptr<Parts, Deleter> parts_;
 };
 
 }  // namespace paramd

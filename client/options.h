@@ -29,6 +29,10 @@ struct ClientOptions {
   absl::Duration connect_timeout = absl::Seconds(30);
   // Gets the client's few log lines. By default they go to standard error.
   std::function<void(std::string_view line)> log;
+  // Is asked every 50 ms or so while a call waits, on the thread that waits. If it returns true,
+  // the call ends as at its deadline.
+  std::function<bool()> interrupted;
+
   // Sets GRPC_EXPERIMENTS while gRPC starts, which halves the time of a small call. It affects all
   // use of gRPC in the process, and no other thread may read the environment during the first
   // Connect.

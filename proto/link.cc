@@ -7,9 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/client_context.h"
-#include "grpcpp/impl/client_unary_call.h"
+#include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/proto_utils.h"
-#include "grpcpp/impl/rpc_method.h"
 #include "proto/connection.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
@@ -28,7 +27,8 @@ Link::Link(std::string address) : address_(std::move(address)), state_(std::make
 Link::~Link() = default;
 
 absl::Status Link::Call(std::string_view method, const google::protobuf::MessageLite& request,
-                        absl::Time deadline, google::protobuf::MessageLite& response) {
+                        absl::Time deadline, google::protobuf::MessageLite& response,
+                        const std::function<bool()>& interrupted) {
   State& state = *state_;
   grpc::ClientContext context;
   if (deadline != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline));
@@ -48,10 +48,24 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
     state.connection = connection;
     state.calls.insert(&context);
   }
+  grpc::CompletionQueue queue;
+  grpc::TemplatedGenericStub<google::protobuf::MessageLite, google::protobuf::MessageLite> stub(
+      connection->channel());
   const std::string path = absl::StrCat(kMethodPrefix, method);
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      connection->channel().get(), {path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC}, &context,
-      request, &response);
+  const auto call = stub.PrepareUnaryCall(&context, path, request, &queue);
+  grpc::Status status;
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  bool given_up = false;
+  void* tag = nullptr;
+  for (bool ok = false;
+       queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
+       grpc::CompletionQueue::TIMEOUT;) {
+    if (given_up || !interrupted || !interrupted()) continue;
+    given_up = true;
+    context.TryCancel();
+  }
+  if (given_up) status = {grpc::DEADLINE_EXCEEDED, "interrupted"};
   const absl::MutexLock lock(state.mu);
   state.calls.erase(&context);
   absl::Status outcome = FromGrpc(status);

@@ -1,6 +1,7 @@
 #ifndef PARAMD_PROTO_LINK_H_
 #define PARAMD_PROTO_LINK_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,6 +12,9 @@
 
 namespace paramd {
 
+// How often a call that waits asks whether it is to go on.
+inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
+
 // Unary calls to one shard. Thread-safe.
 class Link {
  public:
@@ -18,9 +22,11 @@ class Link {
   ~Link();
 
   // Makes one call of a method such as "Paramd/Create". After a failure to get through, the next
-  // call connects afresh: gRPC's own back-off would grow to two minutes.
+  // call connects afresh: gRPC's own back-off would grow to two minutes. A call that is
+  // `interrupted` ends with DEADLINE_EXCEEDED.
   absl::Status Call(std::string_view method, const google::protobuf::MessageLite& request,
-                    absl::Time deadline, google::protobuf::MessageLite& response);
+                    absl::Time deadline, google::protobuf::MessageLite& response,
+                    const std::function<bool()>& interrupted = {});
 
   // Fails the calls under way, and all later ones.
   void Close();

@@ -111,6 +111,13 @@ absl::StatusOr<Handles> Courier::Bind(absl::Span<const Argument> arguments, bool
   return handles;
 }
 
+std::unique_lock<std::timed_mutex> Courier::TakeTurn(absl::Time deadline) {
+  std::unique_lock turn(turn_, std::try_to_lock);
+  while (!turn && absl::Now() < deadline && !session_.Interrupted())
+    std::ignore = turn.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod));
+  return turn;
+}
+
 absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Caller& caller,
                                absl::Time deadline) {
   ASSIGN_OR_RETURN(const Handles handles, Bind(outputs, /*whole=*/false, deadline));
@@ -128,6 +135,7 @@ absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Calle
 }
 
 absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline) {
+  RETURN_IF_ERROR(CheckProcess());
   while (true) {
     const v1::Caller caller = session_.caller();
     absl::Status status = PullOnce(outputs, caller, deadline);
@@ -261,7 +269,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   ASSIGN_OR_RETURN(v1::PushRequest* const header,
                    Pack(push, written, reads_later ? none : read, *lane, packer));
 
-  const std::unique_lock turn(turn_, absl::ToChronoTime(deadline));
+  const std::unique_lock turn = TakeTurn(deadline);
   if (!turn)
     return absl::DeadlineExceededError(
         "timed out waiting for another thread's push; this one was not sent");
@@ -309,6 +317,7 @@ absl::Status Courier::Explain(const Push& push, absl::Status refusal, absl::Time
 }
 
 absl::Status Courier::Send(const Push& push, absl::Time deadline) {
+  RETURN_IF_ERROR(CheckProcess());
   if (push.inputs.empty()) return Pull(push.outputs, deadline);
   if (push.restores.value_or(restores_) != restores_) {
     return absl::AbortedError(
@@ -327,7 +336,7 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
 }
 
 absl::Status Courier::Flush(absl::Time deadline) {
-  const std::unique_lock turn(turn_, absl::ToChronoTime(deadline));
+  const std::unique_lock turn = TakeTurn(deadline);
   if (!turn) return absl::DeadlineExceededError("timed out waiting for another thread's push");
   return pending_ ? FinishPending(*lanes_.Take(), deadline) : absl::OkStatus();
 }

@@ -63,6 +63,9 @@ class Courier {
                         bool& unread);
   absl::Status Explain(const Push& push, absl::Status refusal, absl::Time deadline);
 
+  // The lock is not held if the deadline has passed.
+  std::unique_lock<std::timed_mutex> TakeTurn(absl::Time deadline);
+
   // These need the turn.
   absl::Status Deliver(Exchange& exchange, Lane& lane, absl::Time deadline);
   absl::Status FinishPending(Lane& lane, absl::Time deadline);

@@ -1,5 +1,6 @@
 #include "client/internal/session.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,6 +22,8 @@ namespace {
 
 // Long enough for any save or restore. A shard that falls silent is noticed much sooner, by pings.
 constexpr absl::Duration kLengthy = absl::Hours(24);
+
+std::atomic<bool> forked = false;
 
 // Adds a shard's share to the totals, unless the two are of different catalogs.
 bool AddShare(const v1::DescribeResponse& share, std::vector<v1::TensorInfo>& totals) {
@@ -48,7 +51,18 @@ absl::Status TimedOut(std::string_view shard, const absl::Status& last) {
       absl::StrCat("timed out waiting for ", shard, last.ok() ? "" : ": ", last.message()));
 }
 
+absl::Status CheckProcess() {
+  if (!forked.load(std::memory_order_relaxed)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this process was forked from one that had connected to paramd, and cannot use a client; use "
+      "the cluster in the parent only, or start the child with spawn or exec");
+}
+
 absl::StatusOr<v1::Caller> Session::MakeCaller(ClientOptions& options) {
+  [[maybe_unused]] static const int kWatching =
+      pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  RETURN_IF_ERROR(CheckProcess());
+  if (!options.interrupted) options.interrupted = [] { return false; };
   RETURN_IF_ERROR(CheckPlainName("job", options.job));
   if (options.timeout <= absl::ZeroDuration() || options.connect_timeout <= absl::ZeroDuration()) {
     return absl::InvalidArgumentError("timeout and connect_timeout must be above 0");
@@ -78,7 +92,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view addre
   Link link(given.ToString());
   v1::Cluster cluster;
   RETURN_IF_ERROR(Retry(link, given.ToString(), "Paramd/GetCluster", request,
-                        absl::Now() + options.connect_timeout, /*lengthy=*/false, cluster));
+                        absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
+                        cluster));
   RETURN_IF_ERROR(CheckProtocol(cluster.protocol()));
   if (const v1::Loss& loss = cluster.loss(); !loss.description().empty()) {
     options.log(absl::StrCat("at ",
@@ -120,12 +135,13 @@ std::string Session::Label(uint32_t shard) const {
 
 absl::Status Session::Retry(Link& link, std::string_view label, std::string_view method,
                             const google::protobuf::MessageLite& request, absl::Time deadline,
-                            bool lengthy, google::protobuf::MessageLite& response) {
+                            bool lengthy, const ClientOptions& options,
+                            google::protobuf::MessageLite& response) {
   absl::Status last;
-  for (Backoff backoff; absl::Now() < deadline;
+  for (Backoff backoff; absl::Now() < deadline && !options.interrupted();
        absl::SleepFor(std::min(backoff.Next(), deadline - absl::Now()))) {
-    absl::Status status =
-        link.Call(method, request, lengthy ? deadline + kLengthy : deadline, response);
+    absl::Status status = link.Call(method, request, lengthy ? deadline + kLengthy : deadline,
+                                    response, options.interrupted);
     if (absl::IsDeadlineExceeded(status)) break;
     if (absl::IsUnimplemented(status)) {
       return absl::FailedPreconditionError(absl::StrFormat(
@@ -175,6 +191,7 @@ absl::StatusOr<std::shared_ptr<const Handle>> Session::MakeHandle(v1::TensorInfo
 
 absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> names,
                                          absl::Time deadline) {
+  RETURN_IF_ERROR(CheckProcess());
   Handles handles;
   handles.reserve(names.size());
   absl::flat_hash_set<std::string_view> unknown;
@@ -210,6 +227,18 @@ absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> name
 void Session::Forget(absl::Span<const std::string_view> names) {
   const absl::MutexLock lock(mu_);
   for (const std::string_view name : names) handles_.erase(name);
+}
+
+absl::Status Session::Refresh(absl::Span<const std::string_view> names, absl::Time deadline) {
+  ASSIGN_OR_RETURN(const Handles known, Resolve(names, deadline));
+  ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> infos, Describe(names, deadline));
+  for (size_t i = 0; i < std::min(known.size(), infos.size()); ++i) {
+    const v1::Definition& before = known[i]->spec.definition;
+    if (before.type() != infos[i].definition().type() ||
+        ShapeText(before) != ShapeText(infos[i].definition()))
+      Forget({names[i]});
+  }
+  return absl::OkStatus();
 }
 
 void Session::ForgetAll() {

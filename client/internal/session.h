@@ -20,6 +20,7 @@
 #include "proto/link.h"
 #include "proto/paramd.pb.h"
 #include "proto/placement.h"
+#include "proto/status_macros.h"
 
 namespace paramd::internal {
 
@@ -49,6 +50,9 @@ class Backoff {
 // The DEADLINE_EXCEEDED for a shard, with the last reason that it gave, if any.
 absl::Status TimedOut(std::string_view shard, const absl::Status& last);
 
+// As Client::CheckProcess.
+absl::Status CheckProcess();
+
 // A client's view of its cluster: the map, the tensors that it has met, and the last loss that it
 // was told of. Thread-safe.
 class Session {
@@ -62,6 +66,7 @@ class Session {
   uint64_t trainer() const { return trainer_; }
   const ClientOptions& options() const { return options_; }
   absl::Time Deadline() const { return absl::Now() + options_.timeout; }
+  bool Interrupted() const { return options_.interrupted(); }
   v1::Caller caller() const;
 
   uint32_t shards() const { return addresses_.size(); }
@@ -73,16 +78,18 @@ class Session {
   // through may outlast the deadline.
   static absl::Status Retry(Link& link, std::string_view label, std::string_view method,
                             const google::protobuf::MessageLite& request, absl::Time deadline,
-                            bool lengthy, google::protobuf::MessageLite& response);
+                            bool lengthy, const ClientOptions& options,
+                            google::protobuf::MessageLite& response);
 
   // The same to one of the shards, as this client.
   template <typename Response, typename Request>
   absl::StatusOr<Response> Call(uint32_t shard, std::string_view method, Request request,
                                 absl::Time deadline, bool lengthy = false) {
+    RETURN_IF_ERROR(CheckProcess());
     *request.mutable_caller() = caller();
     Response response;
     const absl::Status status =
-        Retry(links_[shard], Label(shard), method, request, deadline, lengthy, response);
+        Retry(links_[shard], Label(shard), method, request, deadline, lengthy, options_, response);
     if (!status.ok()) return status;
     return response;
   }
@@ -96,6 +103,8 @@ class Session {
   absl::StatusOr<Handles> Resolve(absl::Span<const std::string_view> names, absl::Time deadline);
   void Forget(absl::Span<const std::string_view> names);
   void ForgetAll();
+  // Forgets those of the names that now have another shape or type.
+  absl::Status Refresh(absl::Span<const std::string_view> names, absl::Time deadline);
 
   // After a DATA_LOSS for a call made as `caller`: learns of the loss, if that was the reason.
   // Returns true if another call has reported it meanwhile, so that this one should try again.

@@ -204,8 +204,13 @@ class GrpcStreams final : public Streams {
   absl::Status Run(Exchange& exchange, absl::Time deadline) override {
     for (size_t shard = 0; shard < streams_.size(); ++shard)
       streams_[shard].Begin(exchange, exchange.shards[shard]);
+    absl::Time next_check = absl::Now() + kInterruptPeriod;
     while (std::ranges::any_of(streams_, &Stream::active) && absl::Now() < deadline) {
-      absl::Time wake = deadline;
+      if (absl::Now() >= next_check) {
+        if (session_.Interrupted()) break;
+        next_check = absl::Now() + kInterruptPeriod;
+      }
+      absl::Time wake = std::min(deadline, next_check);
       for (Stream& stream : streams_) wake = std::min(wake, stream.Advance(deadline));
       Poll(wake);
     }
