@@ -30,6 +30,19 @@ _UNLISTED = {"grpc_reflection": ["-lgrpc++_reflection"]}
 
 _DEFINES = {"spdlog": ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL"]}
 
+# The stable ABI lets one module serve Python 3.12 and every later one.
+_PYTHON_RULES = """
+cc_library(
+    name = "nanobind",
+    srcs = ["nanobind/src/nb_combined.cpp"],
+    textual_hdrs = glob(["nanobind/src/*", "nanobind/include/**", "nanobind/ext/**", "python/**"]),
+    includes = ["nanobind/include", "nanobind/ext/robin_map/include", "python"],
+    defines = ["Py_LIMITED_API=0x030C0000"],
+    copts = ["-w", "-fvisibility=hidden", "-fno-strict-aliasing"],
+)
+cc_library(name = "numpy", textual_hdrs = glob(["numpy_include/**"]), includes = ["numpy_include"])
+"""
+
 def _conda_impl(ctx):
     prefix = ctx.getenv("CONDA_PREFIX")
     if not prefix:
@@ -51,7 +64,11 @@ def _conda_impl(ctx):
         linkopts += _UNLISTED.get(name, [])
         lines.append("cc_library(name = %r, linkopts = %r, defines = %r)" %
                      (name, linkopts, _DEFINES.get(name, [])))
-    ctx.file("BUILD", "\n".join(lines))
+    python = prefix + "/lib/python3.12/site-packages"
+    ctx.symlink(prefix + "/include/python3.12", "python")
+    ctx.symlink(python + "/nanobind", "nanobind")
+    ctx.symlink(python + "/numpy/_core/include", "numpy_include")
+    ctx.file("BUILD", "\n".join(lines) + _PYTHON_RULES)
 
 _conda = repository_rule(implementation = _conda_impl)
 

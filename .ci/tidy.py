@@ -20,12 +20,22 @@ def inputs(path: Path, directories: list[Path], found: set[Path]) -> set[Path]:
     return found
 
 
+def python_headers(prefix: Path) -> list[Path]:
+    packages = prefix / "lib/python3.12/site-packages"
+    return [
+        prefix / "include/python3.12",
+        packages / "nanobind/include",
+        packages / "numpy/_core/include",
+    ]
+
+
 def lint(source: Path, prefix: Path, generated: Path, cache: Path) -> bool:
     directories = [Path(), generated, Path("optimizer")]
     flags = ["-I.", "-idirafter", "optimizer", f"-isystem{generated}", f"-isystem{prefix}/include"]
     flags += ["-Wall", "-Wextra", "-Wthread-safety", "-Wno-missing-field-initializers"]
     if source.suffix == ".cc":
         flags += ["-std=c++20", "-DNDEBUG", "-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL"]
+        flags += [f"-isystem{path}" for path in python_headers(prefix)]
         # One SIMD target is enough: the others are the same text.
         flags += ["-DHWY_COMPILE_ONLY_STATIC"]
     digest = hashlib.sha256(repr([sys.executable, prefix, source]).encode())

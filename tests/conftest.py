@@ -20,10 +20,16 @@ def pytest_configure(config):
     protoc = Path(os.environ["PROTOC"])
     plugin = f"--plugin=protoc-gen-grpc={protoc.with_name('grpc_python_plugin')}"
     outputs = [f"--python_out={directory.name}", f"--grpc_out={directory.name}"]
-    files = ["proto/optimizer.proto", "proto/paramd.proto", "proto/state.proto"]
+    files = [
+        "proto/optimizer.proto",
+        "proto/paramd.proto",
+        "proto/state.proto",
+        "proto/admin.proto",
+        "proto/peer.proto",
+    ]
     subprocess.run([protoc, "-I.", plugin, *outputs, *files], cwd=ROOT, check=True)
     sys.path.insert(0, directory.name)
-    os.environ["PYTHONPATH"] = directory.name
+    os.environ["PYTHONPATH"] += os.pathsep + directory.name
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,365 @@
+import builtins
+import collections
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from ._admin import Admin
+from ._config import Initializer, Mode, OptimizerConfig
+from ._errors import InvalidArgumentError
+from ._future import Future
+from ._tensors import Alias, Parameter, StaleGradient, Table, TensorInfo, Version
+
+type Gradients = Mapping[str, Any]
+"""By name: an array, a pair of ids and rows for a table, or None for no gradient this time."""
+type Wanted = Iterable[str] | Mapping[str, Any]
+"""Names, or by name the ids of a table's rows and None for a dense parameter."""
+type Rates = float | dict[str, float] | None
+
+
+def _from_environment(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if text and not text.isdecimal():
+        raise InvalidArgumentError(f"the variable {name} is {text!r}; it must be a whole number")
+    return int(text) if text else None
+
+
+def _outputs(wanted: Wanted, out: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(wanted, Mapping):
+        wanted = dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
+    out = out or {}
+    if unknown := out.keys() - wanted.keys():
+        raise InvalidArgumentError(f"out has {unknown.pop()!r}, which is not pulled")
+    return {
+        name: out.get(name) if ids is None else (ids, out.get(name)) for name, ids in wanted.items()
+    }
+
+
+def _replies(
+    gradients: Gradients, pull: Wanted | None, out: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    if pull is not None:
+        return _outputs(pull, out)
+    outputs = dict.fromkeys(gradients)
+    outputs.update(out or ())
+    if tuple in map(type, gradients.values()):
+        for name, gradient in gradients.items():
+            if isinstance(gradient, tuple):
+                outputs[name] = (gradient[0], outputs[name])
+    return outputs
+
+
+def _inputs(name: str | Mapping[str, Any], values: Any, ids: Any) -> dict[str, Any]:
+    if not isinstance(name, str):
+        return dict(name)
+    # A tuple would be taken for ids and rows.
+    values = builtins.list(values) if isinstance(values, tuple) else values
+    return {name: values if ids is None else (ids, values)}
+
+
+class Client(Admin):
+    """One trainer's connection to a cluster. It is thread-safe, and releases the GIL in every call.
+
+    Arrays are NumPy arrays, torch tensors or lists, and ids are of any integer type and shape. What is
+    contiguous, on the CPU and of the tensor's type is not copied. Failures raise `paramd.Error`.
+    After a KeyboardInterrupt a push that had been sent is kept, and finished before the next.
+
+    Args:
+        address: any shard's HOST:PORT. By default PARAMD_ENDPOINT, or else 127.0.0.1:7400.
+        job: the namespace. By default PARAMD_JOB, or else "default".
+        name: names the trainer in errors, logs and snapshots. By default HOST:PID.
+        rank: which trainer this is. By default RANK, which torchrun sets.
+        trainers: how many the first round waits for. By default WORLD_SIZE, or else 1.
+        timeout: the seconds that a call tries, through restarts and waits. By default 600.
+        connect_timeout: the seconds to wait for the cluster to come up. By default 30.
+        log: gets the client's few log lines. By default they go to standard error.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        job: str | None = None,
+        name: str | None = None,
+        rank: int | None = None,
+        trainers: int | None = None,
+        timeout: float | None = None,
+        connect_timeout: float | None = None,
+        log: Callable[[str], object] | None = None,
+    ) -> None:
+        self.rank = _from_environment("RANK") if rank is None else rank
+        self.trainers = _from_environment("WORLD_SIZE") if trainers is None else trainers
+        settings = {
+            "job": os.environ.get("PARAMD_JOB") or None if job is None else job,
+            "name": name,
+            "rank": self.rank,
+            "trainers": self.trainers,
+            "timeout": timeout,
+            "connect_timeout": connect_timeout,
+        }
+        address = address or os.environ.get("PARAMD_ENDPOINT") or _native.DEFAULT_ADDRESS
+        self._connection = _native.Connection(address, settings, log)
+        self._futures: collections.deque[Future[Any]] = collections.deque()
+        self._finalizer = weakref.finalize(self, self._connection.close)
+        self.stale: builtins.list[StaleGradient] = []
+        """The gradients of the last `push_pull` that were dropped or damped."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None:
+            self.close()
+        self._finalizer()
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __reduce__(self) -> str:
+        raise TypeError("a paramd.Client cannot be pickled; connect one in each process")
+
+    @property
+    def trainer_id(self) -> int:
+        """As snapshots and the daemon's log show it."""
+        return self._connection.trainer_id()
+
+    def create(
+        self,
+        name: str,
+        values: Any = None,
+        *,
+        optimizer: OptimizerConfig | None = None,
+        mode: Mode | None = None,
+        shape: Iterable[int] | None = None,
+        init: Initializer | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        """Creates a dense `Parameter` or, if it exists, attaches to it and keeps its values."""
+        shape = None if shape is None else tuple(shape)
+        self.create_all(
+            [
+                Parameter(
+                    name,
+                    values,
+                    optimizer=optimizer,
+                    mode=mode,
+                    shape=shape,
+                    init=init,
+                    dtype=dtype,
+                )
+            ]
+        )
+
+    def create_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: OptimizerConfig | None = None,
+        mode: Mode | None = None,
+        init: Initializer | None = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        """Creates a `Table` or, if it exists, attaches to it and keeps its rows."""
+        self.create_all([Table(name, dim, optimizer=optimizer, mode=mode, init=init, dtype=dtype)])
+
+    def create_all(self, tensors: Iterable[Parameter | Table | Alias]) -> None:
+        """Creates or attaches to many tensors, in the time of one. The first creator wins."""
+        self._connection.create([tensor._native() for tensor in tensors])
+
+    def pull(self, name: str, ids: Any = None, *, out: Any = None) -> Any:
+        """Returns a dense parameter, or a table's row for each id: in `out`, or in a new NumPy array."""
+        return self._connection.push_pull(
+            {}, {name: out if ids is None else (ids, out)}, None, 1, None
+        )[0][name]
+
+    def pull_all(self, wanted: Wanted, *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Reads several tensors in one trip."""
+        return self._connection.push_pull({}, _outputs(wanted, out), None, 1, None)[0]
+
+    def pull_versioned(
+        self,
+        name: str,
+        ids: Any = None,
+        *,
+        out: Any = None,
+        at_least: int = 0,
+        have: Version | None = None,
+    ) -> tuple[Any, Version]:
+        """As `pull`, once the tensor's version number is `at_least` so high. Also returns the version.
+
+        `have` tells that `out` holds that version already. If it is still current, nothing is sent.
+        """
+        if have is not None and out is None:
+            raise InvalidArgumentError("have needs the array that holds that version, as out")
+        outputs, *version = self._connection.pull_versioned(
+            {name: out if ids is None else (ids, out)}, at_least, have
+        )
+        return outputs[name], Version(*version)  # type: ignore[arg-type]
+
+    def push(
+        self,
+        gradients: Gradients,
+        *,
+        lr: Rates = None,
+        samples: int = 1,
+        record: bytes | None = None,
+    ) -> builtins.list[StaleGradient]:
+        """Takes one optimizer step for each tensor, and returns the gradients that came too late.
+
+        Args:
+            gradients: by name, an array; for a table, a tuple of ids and rows; or None for no
+                gradient this time, so that other trainers do not wait for one.
+            lr: replaces the optimizer's rate and schedule, for all tensors or by name.
+            samples: how many samples the gradients come from.
+            record: up to 4 KiB to keep with the first tensor, for `record` to return.
+        """
+        inputs = gradients if isinstance(gradients, dict) else dict(gradients)
+        stale = self._connection.push_pull(inputs, {}, lr, samples, record)[1]
+        return [StaleGradient(*gradient) for gradient in stale]
+
+    def push_pull(
+        self,
+        gradients: Gradients,
+        *,
+        out: Mapping[str, Any] | None = None,
+        pull: Wanted | None = None,
+        lr: Rates = None,
+        samples: int = 1,
+        record: bytes | None = None,
+    ) -> dict[str, Any]:
+        """As `push`, and returns new weights in the same trip: of `pull`, or else of what is pushed.
+
+        `out` has arrays to fill in place, by name. Gradients that came too late are left in `stale`.
+        """
+        inputs = gradients if isinstance(gradients, dict) else dict(gradients)
+        outputs, stale = self._connection.push_pull(
+            inputs, _replies(inputs, pull, out), lr, samples, record
+        )
+        self.stale = [StaleGradient(*gradient) for gradient in stale]
+        return outputs
+
+    def _start[T](
+        self, select: Callable[[dict[str, Any], builtins.list[StaleGradient]], T], *arguments: Any
+    ) -> Future[T]:
+        self._reap(wait=False)
+        future = Future(self._connection.start(*arguments), select)
+        self._futures.append(future)
+        return future
+
+    def _reap(self, wait: bool) -> None:
+        """Raises the error of an asynchronous call whose result nobody has asked for."""
+        while self._futures and (wait or self._futures[0].done()):
+            if not self._futures[0]._observed:
+                self._futures[0].result()
+            self._futures.popleft()
+
+    def pull_async(self, name: str, ids: Any = None, *, out: Any = None) -> Future[Any]:
+        """As `pull`, in order with the other asynchronous calls."""
+        return self._start(
+            lambda outputs, _: outputs[name],
+            {},
+            {name: out if ids is None else (ids, out)},
+            None,
+            1,
+            None,
+        )
+
+    def push_async(
+        self,
+        gradients: Gradients,
+        *,
+        lr: Rates = None,
+        samples: int = 1,
+        record: bytes | None = None,
+    ) -> Future[builtins.list[StaleGradient]]:
+        """As `push`. If nobody asks for its result, a later asynchronous call or `flush` raises its error."""
+        return self._start(lambda _, stale: stale, dict(gradients), {}, lr, samples, record)
+
+    def push_pull_async(
+        self,
+        gradients: Gradients,
+        *,
+        out: Mapping[str, Any] | None = None,
+        pull: Wanted | None = None,
+        lr: Rates = None,
+        samples: int = 1,
+        record: bytes | None = None,
+    ) -> Future[dict[str, Any]]:
+        """As `push_pull`, in order with the other asynchronous calls."""
+        return self._start(
+            lambda outputs, _: outputs,
+            dict(gradients),
+            _replies(gradients, pull, out),
+            lr,
+            samples,
+            record,
+        )
+
+    def assign(
+        self,
+        name: str | Mapping[str, Any],
+        values: Any = None,
+        *,
+        ids: Any = None,
+        reset_state: bool = False,
+    ) -> None:
+        """Sets the weights of one tensor, or of several as `push` takes them, in one push."""
+        self._connection.assign(_inputs(name, values, ids), reset_state)
+
+    def add(self, name: str | Mapping[str, Any], values: Any = None, *, ids: Any = None) -> None:
+        """Adds to weights of any type, without the optimizer."""
+        self._connection.add(_inputs(name, values, ids))
+
+    def pull_state(self, name: str) -> NDArray[Any]:
+        """Returns a dense parameter's weights, then each array of its optimizer state, all flat."""
+        state = np.empty(self._connection.state_size(name), self.describe(name).dtype)
+        self._connection.pull_state({name: state})
+        return state
+
+    def assign_state(self, name: str, state: Any, step: int) -> None:
+        """Sets what `pull_state` returns, and the step count."""
+        self._connection.assign_state({name: state}, step)
+
+    def describe(self, name: str) -> TensorInfo:
+        """Returns a tensor's definition and counts."""
+        return TensorInfo._parse(self._connection.describe(name))
+
+    def list(self) -> builtins.list[TensorInfo]:
+        """Describes every tensor of the job, by name."""
+        return [TensorInfo._parse(info) for info in self._connection.list()]
+
+    def remove(self, name: str) -> None:
+        """Removes a tensor from all shards."""
+        self._connection.remove(name)
+
+    def accept_loss(self, table: str) -> None:
+        """Makes a table that a shard has lost usable again. Its lost rows start afresh."""
+        self._connection.accept_loss(table)
+
+    def record(self, name: str) -> bytes | None:
+        """Returns the newest record that this rank has pushed with `name` as its first tensor."""
+        return self._connection.record(name)
+
+    def pause(self) -> None:
+        """Lets rounds go on without this trainer until its next push, as while it evaluates."""
+        self._reap(wait=True)
+        self._connection.pause()
+
+    def flush(self) -> None:
+        """Waits for asynchronous calls, and finishes a push that has timed out or was interrupted."""
+        self._reap(wait=True)
+        self._connection.flush()
+
+    def close(self) -> None:
+        """Waits for asynchronous calls, and leaves the rounds. It also happens at exit."""
+        try:
+            if self._finalizer.alive:
+                self._reap(wait=True)
+        finally:
+            self._finalizer()
