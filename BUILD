@@ -3,7 +3,18 @@ filegroup(
     srcs = [
         "//client/ctl:paramctl",
         "//client/examples:libsvm_trainer",
+        "//client/python",
         "//server:paramd",
+    ],
+)
+
+# What deploy/stage.py installs.
+filegroup(
+    name = "installed",
+    srcs = [
+        ":programs",
+        "//client:shared",
+        "//optimizer/paddle:libpaddle_optimizer.so",
     ],
 )
 

@@ -18,3 +18,14 @@ cc_library(
         "@conda//:json",
     ],
 )
+
+cc_shared_library(
+    name = "shared",
+    shared_lib_name = "libparamd.so",
+    user_link_flags = ["-Wl,-soname,libparamd.so"],
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":client",
+        "//client/updater",
+    ],
+)

@@ -23,6 +23,8 @@ cc_library(
     ),
     copts = [
         "-O3",
+        # Also for a workspace that depends on this one, and has other flags.
+        "-ffp-contract=off",
         "-include",
         "optimizer/targets.h",
     ],

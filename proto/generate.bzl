@@ -13,7 +13,11 @@ def proto_library_cc(name, imports = []):
         name = name + "_sources",
         srcs = [file + ".proto" for file in [name] + imports],
         outs = [name + ".pb.h", name + ".pb.cc"],
-        cmd = "$(location @conda//:bin/protoc) -I. --cpp_out=$(BINDIR) $(location %s.proto)" % name,
+        cmd = "$(location @conda//:bin/protoc) -I./{root} --cpp_out=$(BINDIR)/{root} ./$(location {name}.proto)".format(
+            name = name,
+            # Empty, unless another workspace depends on this one.
+            root = native.package_relative_label(name).workspace_root,
+        ),
         tools = ["@conda//:bin/protoc"],
     )
     native.cc_library(
