@@ -28,7 +28,8 @@ inline constexpr size_t kMaxDefinitionBytes = size_t{64} << 10;
 inline constexpr int kMaxTensors = 50'000;
 inline constexpr size_t kMaxCatalogBytes = size_t{32} << 20;
 inline constexpr size_t kMaxShards = 1024;
-inline constexpr uint32_t kMaxRanks = 16'384;
+inline constexpr uint32_t kMaxRanks = 4096;
+inline constexpr size_t kMaxRecordsInJob = size_t{2} * kMaxRanks;
 inline constexpr size_t kMaxRecordBytes = size_t{4} << 10;
 
 // Accepts any UTF-8 text of a sensible length without control characters.

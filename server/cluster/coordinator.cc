@@ -74,8 +74,8 @@ Answers TrustedCounts(const Answers& drained) {
       const auto crashed = [&](const v1::PeerResponse& shard) {
         return shard.crashed().contains(state.job());
       };
-      if (!crashed(answer) || std::ranges::all_of(drained, crashed))
-        *trusted[0].add_tensors() = state;
+      if (!crashed(answer)) *trusted[0].add_tensors() = state;
+      if (std::ranges::all_of(drained, crashed)) (*trusted[0].add_tensors() = state).clear_team();
     }
   }
   return trusted;

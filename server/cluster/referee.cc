@@ -26,14 +26,18 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
   return coordinator_.Turn("changing the members of a round", deadline, [&] {
     // One cut often serves several callers.
     if (found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
+    bool in_vain = false;
     const auto decide = [&](const Answers& drained) {
       v1::PeerRequest::Act act;
       *act.mutable_verdict() = found.Judge(overdue, Unfinished(drained));
+      in_vain = act.verdict().ByteSizeLong() == 0;
       act.mutable_verdict()->set_number(
           std::max(coordinator_.NewGeneration(), found.verdict().number() + 1));
       return act;
     };
-    return coordinator_.Cut(job, decide).status();
+    RETURN_IF_ERROR(coordinator_.Cut(job, decide).status());
+    return in_vain ? absl::UnavailableError("a push is not yet whole on every shard")
+                   : absl::OkStatus();
   });
 }
 
@@ -53,7 +57,7 @@ void Referee::Watch(const absl::Notification& halted) {
   bool failed = false;
   while (!halted.HasBeenNotified()) {
     const absl::Time asleep = absl::Now();
-    if (failed) halted.WaitForNotificationWithTimeout(kTick);
+    if (failed) halted.WaitForNotificationWithTimeout(5 * kTick);
     shard_.doorbell().Await(watching ? kTick : absl::InfiniteDuration());
     // If this process was paused, trainers were not silent: it was deaf.
     const bool was_deaf = !std::exchange(watching, false) || absl::Now() - asleep > 20 * kTick;

@@ -301,7 +301,8 @@ void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
     const absl::StatusOr<Entry*> found = catalog.Find(counts.info().definition().name(), 0);
     if (!found.ok()) return false;
     Entry& entry = **found;
-    if (crashed && entry.team != nullptr) entry.team->Conform(counts.team(), entry);
+    if (crashed && entry.team != nullptr && counts.has_team())
+      entry.team->Conform(counts.team(), entry);
     entry.samples = counts.info().samples();
     entry.version = std::max(entry.version, counts.info().version());
     return std::exchange(entry.step, counts.info().step()) != counts.info().step();

@@ -26,6 +26,7 @@ void Job::BeginFor(const v1::TrainerProgress& progress) {
   if (trainer.begun >= progress.begun()) return;
   Trainer theirs = Trainer::FromProto(progress);
   trainer.name = theirs.name;
+  if (trainer.is_open()) Close(progress.trainer(), trainer);
   ++changes_;
   if (!theirs.push) {
     trainer.begun = trainer.whole = theirs.begun;
@@ -53,7 +54,7 @@ void Job::AwaitOpenPushes() {
   }
   for (Trainer* trainer : awaited) {
     trainer->overdue = gate_ == Gate::kHolding;
-    if (trainer->overdue) Settle(*trainer->push);
+    if (trainer->overdue) Settle(*trainer);
   }
 }
 

@@ -54,6 +54,18 @@ std::string Job::WaitsFor(const Team& team) const {
   return text;
 }
 
+bool Job::IsHeld(uint64_t id) {
+  const auto trainer = trainers_.find(id);
+  if (trainer == trainers_.end() || trainer->second.is_open()) return false;
+  // Only a round can lose a gradient to the next.
+  return std::ranges::any_of(
+      trainer->second.teams, [&](uint64_t generation) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        const Entry* entry = catalog_.Find(generation);
+        return entry != nullptr && entry->Buffers(v1::PushRequest::GRADIENT) &&
+               entry->team->Holds(id);
+      });
+}
+
 absl::Status Job::AwaitTeams(const v1::PushRequest& request, absl::Time deadline,
                              v1::Values& reply) {
   const absl::Time until = Until(request.wait_millis(), deadline);
@@ -115,7 +127,8 @@ void Job::StepRounds(absl::Span<const uint64_t> generations) {
     std::vector<Work> ready;
     for (const uint64_t generation : generations) {
       const Entry* entry = catalog_.Find(generation);
-      std::shared_ptr<const Round> round = entry == nullptr ? nullptr : entry->team->TakeReady();
+      std::shared_ptr<const Round> round =
+          entry == nullptr || entry->team == nullptr ? nullptr : entry->team->TakeReady();
       if (round != nullptr) ready.push_back({generation, entry->tensor, std::move(round)});
     }
     if (ready.empty()) return;

@@ -35,12 +35,16 @@ struct Tally {
   // The weights include at least so many changes.
   uint64_t settled() const { return version - std::min(unsettled, version); }
 
+  bool IsStill(uint64_t had) const { return had == version && blurred != version; }
+
   // The rate that an operator has set.
   std::optional<double> lr;
   uint64_t step = 0;
   uint64_t samples = 0;
   uint64_t version = 0;
   uint64_t unsettled = 0;
+  // The weights have changed after this version was reported, by a push that came very late.
+  std::optional<uint64_t> blurred;
   // By rank.
   std::map<uint32_t, std::string> records;
 };

@@ -31,6 +31,7 @@ bool Team::Begin(const Terms& terms, uint32_t trainers, Tally& tally) {
     seat.Clear();
     seat.set_trainer(terms.trainer());
     seat.set_trainers(trainers);
+    seat.set_returning(!added);
     ++joining_;
   }
   if (!is_sync()) {
@@ -243,6 +244,7 @@ size_t Team::Missing() const {
   if (joining_ < seats_.size()) return 0;
   size_t wanted = mode_.trainers();
   for (const auto& [trainer, seat] : seats_) {
+    if (seat.returning()) return 0;
     if (mode_.trainers() == 0) wanted = std::max<size_t>(wanted, seat.trainers());
   }
   return wanted - std::min(wanted, joining_);

@@ -18,7 +18,8 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
                   .outdated = progress.outdated(),
                   .teams = {progress.teams().begin(), progress.teams().end()},
                   .outcomes = {progress.outcomes().begin(), progress.outcomes().end()},
-                  .bytes_unbuffered = progress.bytes_unbuffered()};
+                  .bytes_unbuffered = progress.bytes_unbuffered(),
+                  .settled = progress.settled()};
   if (progress.has_rank()) trainer.rank = progress.rank();
   trainer.heard = absl::InfinitePast();
   if (!progress.has_push()) {
@@ -56,6 +57,7 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   if (rank) progress.set_rank(*rank);
   progress.mutable_teams()->Assign(teams.begin(), teams.end());
   progress.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
+  progress.set_settled(settled);
   progress.set_bytes_unbuffered(bytes_unbuffered);
   if (!push) return;
   progress.mutable_push()->set_trainers(push->trainers);
@@ -111,7 +113,7 @@ void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   teams.clear();
   wish = v1::HeartbeatRequest::STAY;
   push = std::move(opened);
-  overdue = false;
+  overdue = settled = false;
   outdated = false;
 }
 

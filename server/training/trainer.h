@@ -76,6 +76,7 @@ struct Trainer {
   std::vector<uint64_t> teams;
   std::vector<v1::Outcome> outcomes;
   uint64_t bytes_unbuffered = 0;
+  bool settled = false;
 
   // These are not saved.
   absl::Time heard = absl::Now();

@@ -3,6 +3,8 @@
 #include "client/admin.h"
 #include "client/updater/config.h"
 #include "client/updater/updater.h"
+#include "proto/link.h"
+#include "tests/support/configs.h"
 #include "tests/support/counting.h"
 #include "tests/support/trainers.h"
 
@@ -164,6 +166,18 @@ TEST_F(Versions, NoneComesUpTwiceThroughAssignmentsRestoresAndCrashes) {
   for (int shard = 0; shard < 3; ++shard) cluster_.Start(shard);
   client_ = cluster_.Connect();
   expect_newer();
+}
+
+TEST_F(Versions, APushWhoseTrainerHasDiedHoldsNoVersionBack) {
+  v1::PushRequest half =
+      FromText<v1::PushRequest>("trainer: 1 sequence: 1 more: true steps { name: 'w' }");
+  v1::Values reply;
+  for (int shard = 0; shard < 3; ++shard)
+    Must(Link(cluster_.address(shard)).Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
+  EXPECT_EQ(Read(1).number, 1);
+  half.set_part(1);
+  Must(Link(cluster_.address(0)).Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
+  EXPECT_EQ(Must(client_.Describe("w")).version(), 1);
 }
 
 // An updater whose every batch takes 1 from its one weight.

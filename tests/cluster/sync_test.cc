@@ -218,6 +218,13 @@ TEST_F(Pair, APausedMemberIsNotWaitedForUntilItsNextPush) {
   EXPECT_THAT(Pulled(first_, "w"), ElementsAre(-4));
 }
 
+TEST_F(Pair, TheLastMemberComesBackFromAPauseWithoutAFirstRound) {
+  Start("gather_seconds: 1e6");
+  second_ = cluster_.Connect();
+  ASSERT_OK(first_.Pause());
+  EXPECT_OK(first_.Push("w", one_));
+}
+
 TEST_F(Pair, ATimeoutNamesTheTrainerAndThePushIsStillAppliedOnce) {
   Start();
   Client third = cluster_.Connect({.timeout = absl::Seconds(2)});
