@@ -34,6 +34,7 @@
 #include "client/modes.h"
 #include "client/optimizers.h"
 #include "client/options.h"
+#include "client/shared_buffer.h"
 #include "client/tensors.h"
 #include "proto/paramd.pb.h"
 

@@ -9,8 +9,16 @@
 
 #include "absl/time/time.h"
 #include "proto/limits.h"
+#include "proto/paramd.pb.h"
 
 namespace paramd {
+
+// How pushes and pulls travel. Everything else goes by gRPC.
+enum class Transport : uint8_t {
+  kAuto,  // Shared memory to a shard on this host, and else as kTcp.
+  kTcp,   // A bare TCP connection. Under TLS, or through a proxy that knows only gRPC, as kGrpc.
+  kGrpc,
+};
 
 struct ClientOptions {
   std::string job{kDefaultJob};
@@ -27,16 +35,17 @@ struct ClientOptions {
   absl::Duration timeout = absl::Minutes(10);
   // How long Connect waits for the cluster to come up.
   absl::Duration connect_timeout = absl::Seconds(30);
+  Transport transport = Transport::kAuto;
+  // What the gradients and the weights of trainable float32 tensors travel as. The shards keep
+  // float32. Under INT8, what rounding leaves out goes with the next push, and tables use BFLOAT16.
+  v1::Encoding gradient_encoding = v1::PLAIN;
+  v1::Encoding weight_encoding = v1::PLAIN;
+
   // Gets the client's few log lines. By default they go to standard error.
   std::function<void(std::string_view line)> log;
   // Is asked every 50 ms or so while a call waits, on the thread that waits. If it returns true,
   // the call ends as at its deadline.
   std::function<bool()> interrupted;
-
-  // Sets GRPC_EXPERIMENTS while gRPC starts, which halves the time of a small call. It affects all
-  // use of gRPC in the process, and no other thread may read the environment during the first
-  // Connect.
-  bool tune_grpc = true;
 };
 
 }  // namespace paramd

@@ -7,6 +7,7 @@ package(default_visibility = [
 
 # Highway compiles these once for each SIMD target, by having each include itself.
 PER_TARGET = glob(["rules/*.cc"]) + [
+    "encoding.cc",
     "gradient.cc",
     "initializer.cc",
 ]

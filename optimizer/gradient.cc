@@ -18,21 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace paramd::HWY_NAMESPACE {
 namespace {
 
-// As integers, magnitudes keep their order, and NaN is above them all. The limit is a power of two,
-// so the top 32 bits of a float64 decide.
-template <typename T>
-bool IsSafe(Bytes gradient) {
-  using D = hn::ScalableTag<int32_t>;
-  constexpr bool kWide = sizeof(T) == 8;
-  constexpr int32_t kLimit = kWide ? (1023 + 512) << 20 : (127 + 64) << 23;
-  const auto mask = hn::OddEven(hn::Set(D(), INT32_MAX), hn::Set(D(), kWide ? 0 : INT32_MAX));
-  auto highest = hn::Zero(D());
-  ForEachVector(D(), gradient.size() / 4, [&](auto access, size_t offset) HWY_ATTR {
-    highest = hn::Max(highest, access.Load(gradient.data() + offset) & mask);
-  });
-  return hn::ReduceMax(D(), highest) < kLimit;
-}
-
 // Element i of a run always goes to accumulator i % kLanes, whatever the vector width.
 template <typename T>
 Norms ScaledNorms(absl::Span<const std::byte* const> runs, size_t length, double scale) {
@@ -100,7 +85,11 @@ void AddScaledRowsOnTarget(bool wide, size_t dim, double scale, const std::byte*
 }
 
 bool IsSafeOnTarget(bool wide, Bytes gradient) {
-  return wide ? IsSafe<double>(gradient) : IsSafe<float>(gradient);
+  Largest largest(wide);
+  ForEachVector(hn::ScalableTag<int32_t>(), gradient.size() / 4,
+                [&](auto access, size_t offset)
+                    HWY_ATTR { largest.Take(access.Load(gradient.data() + offset)); });
+  return largest.IsSafe();
 }
 
 Norms NormsOnTarget(bool wide, absl::Span<const std::byte* const> runs, size_t length) {

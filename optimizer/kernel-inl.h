@@ -86,6 +86,32 @@ HWY_INLINE void ForEachVector(D d, size_t length, const Visitor& visit) {
   if (i < length) visit(Access<D, false>{length - i}, i * kSize);
 }
 
+// The largest magnitude among some floats. As integers, magnitudes keep their order, and NaN is
+// above them all. Of a float64 it has the top 32 bits.
+class Largest {
+ public:
+  HWY_INLINE explicit Largest(bool wide)
+      : wide_(wide),
+        mask_(hn::OddEven(hn::Set(D(), INT32_MAX), hn::Set(D(), wide ? 0 : INT32_MAX))),
+        highest_(hn::Zero(D())) {}
+
+  template <class V>
+  HWY_INLINE void Take(V value) {
+    highest_ = hn::Max(highest_, hn::BitCast(D(), value) & mask_);
+  }
+  HWY_INLINE int32_t Bits() const { return hn::ReduceMax(D(), highest_); }
+  // Whether every square is finite.
+  HWY_INLINE bool IsSafe() const {
+    return Bits() < (wide_ ? (1023 + 512) << 20 : (127 + 64) << 23);
+  }
+
+ private:
+  using D = hn::ScalableTag<int32_t>;
+
+  bool wide_;
+  hn::Vec<D> mask_, highest_;
+};
+
 // A Step's scalars as vectors, and what is done before and after every rule.
 template <class D>
 struct Scalars {

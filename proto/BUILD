@@ -8,7 +8,10 @@ proto_library_cc(name = "paddle")
 
 proto_library_cc(
     name = "updater",
-    imports = ["optimizer"],
+    imports = [
+        "optimizer",
+        "paramd",
+    ],
 )
 
 proto_library_cc(
@@ -49,6 +52,7 @@ cc_library(
         "cords.cc",
         "layout.cc",
         "limits.cc",
+        "parallel.cc",
     ],
     hdrs = [
         "address.h",
@@ -56,6 +60,7 @@ cc_library(
         "cords.h",
         "layout.h",
         "limits.h",
+        "parallel.h",
         "placement.h",
         "status_macros.h",
     ],
@@ -103,12 +108,14 @@ cc_library(
     name = "transport",
     srcs = [
         "connection.cc",
+        "frames.cc",
         "link.cc",
         "socket.cc",
         "transport.cc",
     ],
     hdrs = [
         "connection.h",
+        "frames.h",
         "link.h",
         "socket.h",
         "transport.h",

@@ -22,7 +22,7 @@ void CordReader::CopyTo(MutableBytes out) {
   }
 }
 
-void CordReader::Split(size_t size, size_t unit, std::vector<Bytes>& segments) {
+void CordReader::Split(size_t size, size_t unit, Segments& segments) {
   while (size > 0) {
     Refill();
     const size_t whole = chunk_.size() >= size ? size : chunk_.size() / unit * unit;

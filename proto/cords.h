@@ -8,10 +8,13 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/cord.h"
 #include "proto/bytes.h"
 
 namespace paramd {
+
+using Segments = absl::InlinedVector<Bytes, 1>;
 
 // Reads a Cord from front to back. The caller asks for no more than it holds.
 class CordReader {
@@ -22,7 +25,7 @@ class CordReader {
 
   // Appends views of the next `size` bytes to `segments`. Each but the last is a multiple of `unit`
   // long. A unit that straddles two chunks is copied, and lives as long as the reader.
-  void Split(size_t size, size_t unit, std::vector<Bytes>& segments);
+  void Split(size_t size, size_t unit, Segments& segments);
 
  private:
   void Refill();
@@ -37,9 +40,12 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(size_t size)
-      : data_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
+      : data_(std::make_unique_for_overwrite<std::byte[]>(size + kAlignment)), size_(size) {}
 
-  std::byte* data() const { return data_.get(); }
+  // Aligned to a cache line.
+  std::byte* data() const {
+    return data_.get() + (-reinterpret_cast<uintptr_t>(data_.get()) % kAlignment);
+  }
   size_t size() const { return size_; }
 
   // Makes room for `size` bytes, and may drop what the buffer held.
@@ -51,6 +57,8 @@ class Buffer {
   absl::Cord ToCord() &&;
 
  private:
+  static constexpr size_t kAlignment = 64;
+
   std::unique_ptr<std::byte[]> data_;
   size_t size_ = 0;
 };

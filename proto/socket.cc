@@ -32,6 +32,28 @@ int Connect(int fd, const addrinfo& to, absl::Time deadline) {
 
 }  // namespace
 
+void TuneSocket(const Descriptor& socket) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket.get(), level, option, &value, sizeof value);
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  // The kernel's probes need no thread, as HTTP/2 pings would, while the trainer computes.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
+}
+
+LocalAddress::LocalAddress(std::string_view name)
+    : size(offsetof(sockaddr_un, sun_path) + 1 +
+           name.copy(address.sun_path + 1, sizeof address.sun_path - 1)) {}
+
+Descriptor ConnectLocalSocket(std::string_view name) {
+  const LocalAddress address(name);
+  Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  return connect(fd.get(), address.get(), address.size) == 0 ? std::move(fd) : Descriptor();
+}
+
 absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline) {
   ASSIGN_OR_RETURN(const Address::Resolved resolved, address.Resolve());
   int error = 0;
@@ -39,15 +61,7 @@ absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time dead
     Descriptor fd(socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     error = fd.valid() ? Connect(fd.get(), *to, deadline) : errno;
     if (error != 0) continue;
-    const auto set = [&](int level, int option, int value) {
-      setsockopt(fd.get(), level, option, &value, sizeof value);
-    };
-    set(IPPROTO_TCP, TCP_NODELAY, 1);
-    // The kernel's probes need no thread, as HTTP/2 pings would, while the trainer computes.
-    set(SOL_SOCKET, SO_KEEPALIVE, 1);
-    set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
-    set(IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set(IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
+    TuneSocket(fd);
     return fd;
   }
   return absl::UnavailableError(

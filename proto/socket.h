@@ -1,12 +1,32 @@
 #ifndef PARAMD_PROTO_SOCKET_H_
 #define PARAMD_PROTO_SOCKET_H_
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <string_view>
+
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "proto/address.h"
 #include "proto/stream/descriptor.h"
 
 namespace paramd {
+
+// Has a TCP socket send at once, and notice a host that has gone.
+void TuneSocket(const Descriptor& socket);
+
+// A name in the abstract namespace of Unix sockets.
+struct LocalAddress {
+  explicit LocalAddress(std::string_view name);
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t size;
+};
+
+// Not valid if no process of this host listens there.
+Descriptor ConnectLocalSocket(std::string_view name);
 
 // Returns a connected, non-blocking TCP socket that notices a host that has gone. Fails with
 // UNAVAILABLE.

@@ -1,27 +1,8 @@
 #include "proto/transport.h"
 
-#include <cstdlib>
-#include <mutex>
-
 #include "grpc/grpc.h"
 
 namespace paramd {
-
-void PollOnCallingThreads() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    // NOLINTBEGIN(concurrency-mt-unsafe): gRPC has no other public way to take this setting.
-    constexpr const char* kVariable = "GRPC_EXPERIMENTS";
-    if (std::getenv(kVariable) != nullptr) return;
-    setenv(kVariable,
-           "-event_engine_client,-event_engine_listener,-event_engine_dns,"
-           "-event_engine_for_all_other_endpoints,-event_engine_callback_cq,-pollset_alternative",
-           /*replace=*/0);
-    grpc_init();  // Reads the variable, which child processes then need not inherit.
-    unsetenv(kVariable);
-    // NOLINTEND(concurrency-mt-unsafe)
-  });
-}
 
 grpc::ChannelArguments ChannelSettings() {
   grpc::ChannelArguments arguments;

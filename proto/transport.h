@@ -24,11 +24,6 @@ inline constexpr auto kFlowControl = std::to_array<std::pair<const char*, int>>(
     {GRPC_ARG_HTTP2_BDP_PROBE, 0},
 });
 
-// Has gRPC poll sockets on the thread that waits for them, rather than on a pool, which takes two
-// thread wake-ups off each round trip. The setting is GRPC_EXPERIMENTS, which is process-wide: this
-// does nothing if that variable is set, or if gRPC has already started.
-void PollOnCallingThreads();
-
 // For a channel to a shard.
 grpc::ChannelArguments ChannelSettings();
 

@@ -13,7 +13,6 @@
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "proto/stream/descriptor.h"
-#include "proto/transport.h"
 #include "server/cluster/node.h"
 #include "server/flags.h"
 #include "server/rpc/grpc_network.h"
@@ -45,14 +44,12 @@ absl::Status Serve(const Settings& settings) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   // A closed log pipe, or a limit on file size, is an error like any other.
   for (const int ignored : {SIGPIPE, SIGXFSZ}) (void)std::signal(ignored, SIG_IGN);
-  PollOnCallingThreads();
 
   ASSIGN_OR_RETURN(const Descriptor lock, LockDirectory(settings.node.data_dir));
   const std::unique_ptr<Network> network = MakeGrpcNetwork(settings.node.peers);
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
                    Node::Open(settings.node, FileSystem::Local(), *network));
-  ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> server,
-                   GrpcServer::Listen(settings.listen, *node));
+  ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.listen, *node));
   spdlog::info("paramd {} listening on {}, with its data in {}", kVersion, settings.listen,
                settings.node.data_dir.string());
   node->Start([&] { server->SetHealthy(true); });

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "client/internal/operands.h"
+#include "client/internal/region.h"
 #include "optimizer/change.h"
 #include "proto/status_macros.h"
 
@@ -64,6 +65,16 @@ size_t WireBytes(absl::Span<const Argument> arguments) {
   for (const Argument& argument : arguments)
     bytes += argument.values.bytes.size() + AsBytes(argument.ids.value_or(Ids())).size();
   return bytes;
+}
+
+// Judged by the largest argument. Rows pass through the lane's own memory, which it shares.
+template <typename Argument>
+size_t MessageBytes(absl::Span<const Argument> arguments, const Lane& lane) {
+  const auto largest = std::ranges::max_element(
+      arguments, {}, [](const Argument& argument) { return argument.values.bytes.size(); });
+  const bool shared = largest != arguments.end() && lane.streams.all_local() &&
+                      (largest->ids || Region::Holding(largest->values.bytes) != nullptr);
+  return Packer::MessageBytes(WireBytes(arguments) / lane.streams.shards(), shared);
 }
 
 bool HasTeam(const std::shared_ptr<const Handle>& handle) { return handle->spec.has_team(); }
@@ -125,11 +136,11 @@ absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Calle
   if (std::ranges::any_of(outputs, &Output::at_least)) {
     Packer waits(session_, caller, std::nullopt, lane->scratch);
     for (size_t i = 0; i < outputs.size(); ++i) waits.AddAwait(*handles[i], outputs[i].at_least);
-    RETURN_IF_ERROR(lane->streams->Run(waits.exchange(), deadline));
+    RETURN_IF_ERROR(lane->streams.Run(waits.exchange(), deadline));
   }
-  Packer packer(session_, caller, std::nullopt, lane->scratch);
+  Packer packer(session_, caller, std::nullopt, lane->scratch, MessageBytes(outputs, *lane));
   for (size_t i = 0; i < outputs.size(); ++i) packer.AddOutput(*handles[i], outputs[i]);
-  RETURN_IF_ERROR(lane->streams->Run(packer.exchange(), deadline));
+  RETURN_IF_ERROR(lane->streams.Run(packer.exchange(), deadline));
   packer.FinishOutputs();
   return absl::OkStatus();
 }
@@ -153,9 +164,12 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
   std::vector<const Spec*> specs;
   specs.reserve(written.size());
   for (const auto& handle : written) specs.push_back(&handle->spec);
-  ASSIGN_OR_RETURN(const std::vector<Operand> operands,
+  ASSIGN_OR_RETURN(std::vector<Operand> operands,
                    MakeOperands(push.kind, push.inputs, specs,
                                 {session_.shard_of_slot(), session_.shards()}, lane.scratch));
+
+  if (push.kind == v1::PushRequest::GRADIENT)
+    RETURN_IF_ERROR(compressor_.Process(absl::MakeSpan(operands), written, lane.scratch));
 
   // A dense parameter that is both pushed and pulled comes back from the kernel's own pass.
   absl::flat_hash_map<uint64_t, size_t> dense_outputs(read.size());
@@ -212,11 +226,11 @@ absl::Status Courier::Deliver(Exchange& exchange, Lane& lane, absl::Time deadlin
   if (!exchange.to_weigh.empty()) {
     for (Exchange::Shard& shard : exchange.shards)
       shard.limit = &shard == &exchange.shards[kLeader] ? 1 : 0;
-    status = lane.streams->Run(exchange, deadline);
+    status = lane.streams.Run(exchange, deadline);
     for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
     if (status.ok()) PassOnStaleness(exchange);
   }
-  if (status.ok()) status = lane.streams->Run(exchange, deadline);
+  if (status.ok()) status = lane.streams.Run(exchange, deadline);
   if (absl::IsDeadlineExceeded(status)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;
   return status;
@@ -246,6 +260,9 @@ absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (const absl::Status skipped = Shortfall(*pending_); status.ok() && !skipped.ok()) {
     session_.options().log(skipped.message());
   }
+  if (status.ok() && !pending_->outcomes.empty())
+    session_.options().log(
+        "some of a push that had timed out was dropped or damped, as stale or late");
   if (!absl::IsDeadlineExceeded(status)) pending_.reset();
   return Within("an earlier push, which had timed out", status);
 }
@@ -253,7 +270,8 @@ absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
 absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl::Time deadline,
                                bool& unread) {
   const Lanes::Lease lane = lanes_.Take();
-  Packer packer(session_, caller, push.kind, lane->scratch);
+  const size_t bytes = WireBytes(push.inputs) + WireBytes(push.outputs);
+  Packer packer(session_, caller, push.kind, lane->scratch, MessageBytes(push.inputs, *lane));
   RETURN_IF_ERROR(CheckOptions(push));
   ASSIGN_OR_RETURN(const Handles written,
                    Bind(push.inputs, !Change{.kind = push.kind}.replaces(), deadline));
@@ -263,8 +281,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   // Only the last message of a push that waits can read.
   const bool reads_later =
       waits && !read.empty() &&
-      (!Packer::FitsOneMessage(WireBytes(push.inputs) + WireBytes(push.outputs)) ||
-       std::ranges::any_of(written, IsWeighed));
+      (!packer.FitsOneMessage(bytes) || std::ranges::any_of(written, IsWeighed));
   const Handles none;
   ASSIGN_OR_RETURN(v1::PushRequest* const header,
                    Pack(push, written, reads_later ? none : read, *lane, packer));

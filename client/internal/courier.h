@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "client/internal/compressor.h"
 #include "client/internal/exchange.h"
 #include "client/internal/heartbeat.h"
 #include "client/internal/lanes.h"
@@ -73,6 +74,7 @@ class Courier {
   Session& session_;
   Lanes& lanes_;
   Heartbeat& heartbeat_;
+  Compressor compressor_{session_.options().gradient_encoding};
   std::atomic<uint64_t> restores_ = 0;
 
   // Held from the numbering of a push to its end.

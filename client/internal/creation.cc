@@ -74,7 +74,7 @@ class Creation {
     std::optional<Packer> packer;
     uint64_t bytes = 0;
     const auto send = [&]() -> absl::Status {
-      if (packer) RETURN_IF_ERROR(lane->streams->Run(packer->exchange(), deadline_));
+      if (packer) RETURN_IF_ERROR(lane->streams.Run(packer->exchange(), deadline_));
       packer.reset();
       bytes = 0;
       return absl::Now() - renewed_ < absl::Seconds(1) ? absl::OkStatus()

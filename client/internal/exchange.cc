@@ -2,13 +2,23 @@
 
 #include <algorithm>
 
+#include "optimizer/encoding.h"
+
 namespace paramd::internal {
 
 namespace {
 
+template <typename Spans>
+size_t TotalSize(const Spans& spans) {
+  size_t bytes = 0;
+  for (const auto span : spans) bytes += span.size();
+  return bytes;
+}
+
 void DropOutputs(Message& message) {
   message.outputs.clear();
   message.reads.clear();
+  message.expansions.clear();
   v1::PushRequest& push = *message.request->mutable_push();
   push.clear_pull();
   for (v1::Piece& piece : *push.mutable_pieces()) piece.clear_reply();
@@ -16,11 +26,8 @@ void DropOutputs(Message& message) {
 
 }  // namespace
 
-size_t Message::OutputBytes() const {
-  size_t bytes = 0;
-  for (const MutableBytes output : outputs) bytes += output.size();
-  return bytes;
-}
+size_t Message::OperandBytes() const { return TotalSize(operands); }
+size_t Message::OutputBytes() const { return TotalSize(outputs); }
 
 void Exchange::Accept(Shard& shard, const v1::Values& reply) {
   Message& message = shard.messages[shard.answered];
@@ -31,6 +38,9 @@ void Exchange::Accept(Shard& shard, const v1::Values& reply) {
     outcomes.try_emplace(outcome.generation(), outcome);
   if (shard.waiting.empty()) {
     unread |= reply.unread();
+    for (const auto& [encoding, from, to] : message.expansions) {
+      if (HasValues(reply)) Decode(encoding, v1::FLOAT32, from, to);
+    }
     for (size_t i = 0; i < std::min<size_t>(message.reads.size(), reply.versions_size()); ++i) {
       uint64_t& version = versions[message.reads[i]];
       version = std::min(version, reply.versions(static_cast<int>(i)));

@@ -17,14 +17,24 @@ namespace paramd::internal {
 
 // One request, and the memory that it reads and that its reply fills.
 struct Message {
+  // Weights that arrive encoded, and where they belong.
+  struct Expansion {
+    v1::Encoding encoding;
+    std::byte* from;
+    MutableBytes to;
+  };
+
+  size_t OperandBytes() const;
   size_t OutputBytes() const;
 
+  uint32_t shard = 0;
   v1::ExchangeRequest* request = nullptr;
   // Joined, they are the `values` of a push.
   std::vector<Bytes> operands;
   std::vector<MutableBytes> outputs;
   // For each piece that it reads, an index in Exchange::versions.
   std::vector<uint32_t> reads;
+  std::vector<Expansion> expansions;
 };
 
 // All that one call sends, and how far it has got.

@@ -16,7 +16,9 @@ namespace paramd::internal {
 
 // What one call needs to itself.
 struct Lane {
-  std::unique_ptr<Streams> streams;
+  explicit Lane(Session& session) : streams(session) {}
+
+  Streams streams;
   Scratch scratch;
 };
 
@@ -25,11 +27,11 @@ class Lanes {
  public:
   using Lease = std::unique_ptr<Lane, std::function<void(Lane*)>>;
 
-  explicit Lanes(const Session& session) : session_(session) {}
+  explicit Lanes(Session& session) : session_(session) {}
 
   Lease Take() {
     const absl::MutexLock lock(mu_);
-    if (idle_.empty()) idle_.push_back(std::make_unique<Lane>(Streams::Create(session_)));
+    if (idle_.empty()) idle_.push_back(std::make_unique<Lane>(session_));
     Lease lease(idle_.back().release(),
                 [this](Lane* lane) { Return(std::unique_ptr<Lane>(lane)); });
     idle_.pop_back();
@@ -39,11 +41,12 @@ class Lanes {
  private:
   void Return(std::unique_ptr<Lane> lane) {
     lane->scratch.Reset();
+    if (lane->streams.all_local()) lane->scratch.Share();
     const absl::MutexLock lock(mu_);
     idle_.push_back(std::move(lane));
   }
 
-  const Session& session_;
+  Session& session_;
   absl::Mutex mu_;
   std::vector<std::unique_ptr<Lane>> idle_ ABSL_GUARDED_BY(mu_);
 };

@@ -118,7 +118,6 @@ absl::StatusOr<std::vector<Operand>> MakeOperands(v1::PushRequest::Kind kind,
     }
     if (!change.is_step()) continue;
     RETURN_IF_ERROR(spec.CheckTrainable());
-    RETURN_IF_ERROR(CheckGradient(spec.name(), layout.type, operand.values));
     if (!spec.optimizer.clips_by_norm()) continue;
     operand.norms = layout.is_table()
                         ? operand.ids->NormsOfSums(layout.type, layout.dim, operand.values.data())

@@ -43,6 +43,7 @@ struct Operand {
   Bytes values;
   // Of a gradient that is clipped by norm.
   Norms norms;
+  v1::Encoding encoding = v1::PLAIN;
 };
 
 // How ids are to be grouped: by shard, or not at all.
@@ -52,7 +53,7 @@ struct Grouping {
 };
 
 // Takes inputs that fit, each with its tensor's spec, and passes over absent ones. Sums repeated
-// ids and tensors, and checks gradients.
+// ids and tensors. It is for the caller to check the values of gradients.
 absl::StatusOr<std::vector<Operand>> MakeOperands(v1::PushRequest::Kind kind,
                                                   absl::Span<const Input> inputs,
                                                   absl::Span<const Spec* const> specs,

@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/internal/compressor.h"
+#include "optimizer/encoding.h"
 
 #include <algorithm>
 
@@ -12,20 +14,15 @@
 namespace paramd::internal {
 namespace {
 
-// Small enough that a shard works on one message while the next is sent, and large enough that the
-// cost of a message hardly counts. A larger block goes alone.
-constexpr size_t kMessageBytes = kBlockBytes / 2;
-
 // How often a shard says for whom a call is still waiting.
 constexpr uint32_t kWaitMillis = 250;
 
-// Appends where a block lies in a whole parameter's memory.
+// Appends where a block and its optimizer state lie in a whole parameter's memory.
 template <typename Byte>
-void AppendBlock(const Spec& spec, uint64_t block, bool with_state, Byte* memory,
+void AppendState(const Spec& spec, uint64_t block, Byte* memory,
                  std::vector<absl::Span<Byte>>& spans) {
   const Layout& layout = spec.layout;
   spans.emplace_back(memory + layout.BlockOffset(block), layout.BlockBytes(block));
-  if (!with_state) return;
   const Optimizer& optimizer = spec.optimizer;
   memory += (layout.elements * layout.element_bytes) +
             optimizer.ArrayBytes(block * layout.block_elements);
@@ -37,16 +34,39 @@ void AppendBlock(const Spec& spec, uint64_t block, bool with_state, Byte* memory
 
 }  // namespace
 
+size_t Packer::MessageBytes(size_t shard_bytes, bool shared) {
+  // A shard works on one message while the client copies the next, and small ones stay in cache.
+  // With nothing to copy, large ones let the shard use several cores.
+  return shared ? 4 * kBlockBytes : std::clamp(shard_bytes / 16, kBlockBytes / 4, kBlockBytes);
+}
+
 Packer::Packer(const Session& session, const v1::Caller& caller,
-               std::optional<v1::PushRequest::Kind> kind, Scratch& scratch)
+               std::optional<v1::PushRequest::Kind> kind, Scratch& scratch, size_t message_bytes)
     : session_(session),
       caller_(caller),
       kind_(kind),
       scratch_(scratch),
+      message_bytes_(message_bytes),
       exchange_(session.shards()),
       bytes_(session.shards()) {}
 
-bool Packer::FitsOneMessage(size_t bytes) { return bytes <= kMessageBytes; }
+void Packer::Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece) {
+  const v1::Encoding encoding = EncodingOf(session_.options().weight_encoding, handle.spec);
+  if (encoding == v1::PLAIN) {
+    message.outputs.push_back(out);
+    return;
+  }
+  piece.set_reply_encoding(encoding);
+  landings_.resize(session_.shards());
+  MutableBytes& landing = landings_[message.shard];
+  if (landing.empty()) landing = scratch_.Allocate(std::max(message_bytes_, kBlockBytes));
+  std::byte* const from = message.expansions.empty()
+                              ? landing.data()
+                              : message.expansions.back().from +
+                                    EncodedBytes(encoding, message.expansions.back().to.size());
+  message.outputs.emplace_back(from, EncodedBytes(encoding, out.size()));
+  message.expansions.push_back({encoding, from, out});
+}
 
 void Packer::StartRead(const Handle& handle, const Output& output) {
   reads_.emplace_back(&handle, output.version);
@@ -55,12 +75,12 @@ void Packer::StartRead(const Handle& handle, const Output& output) {
 
 Message& Packer::Room(uint32_t shard, size_t bytes) {
   std::vector<Message>& messages = exchange_.shards[shard].messages;
-  if (messages.empty() || bytes_[shard] + bytes > kMessageBytes) {
+  if (messages.empty() || bytes_[shard] + bytes > message_bytes_) {
     auto* request = google::protobuf::Arena::Create<v1::ExchangeRequest>(exchange_.arena.get());
     if (kind_) request->mutable_push()->set_kind(*kind_);
     *(kind_ ? request->mutable_push()->mutable_caller()
             : request->mutable_pull()->mutable_caller()) = caller_;
-    messages.push_back({request});
+    messages.push_back({shard, request});
     bytes_[shard] = 0;
   }
   bytes_[shard] += bytes;
@@ -91,7 +111,7 @@ void Packer::ForEachRun(const Layout& layout, const DistinctIds& ids, const Adde
   const size_t row_bytes = layout.row_bytes();
   const size_t cost = row_bytes + sizeof(uint64_t);
   // A full run leaves no room for a row more, so two runs of a table never share a message.
-  const size_t most = std::max<size_t>(kMessageBytes / cost, 1);
+  const size_t most = std::max<size_t>(message_bytes_ / cost, 1);
   for (uint32_t shard = 0; shard < session_.shards(); ++shard) {
     for (size_t first = ids.start(shard); first < ids.start(shard + 1); first += most) {
       const Ids run = ids.ids().subspan(first, std::min(most, ids.start(shard + 1) - first));
@@ -101,18 +121,24 @@ void Packer::ForEachRun(const Layout& layout, const DistinctIds& ids, const Adde
 }
 
 void Packer::AddBlock(const Handle& handle, uint64_t block, const std::byte* values,
-                      const Output* reply) {
+                      v1::Encoding encoding, const Output* reply) {
   const Layout& layout = handle.spec.layout;
   const bool with_state = kind_ == v1::PushRequest::LOAD;
   const size_t bytes = handle.spec.BlockBytes(block, with_state);
   Message& message = Room(ShardOf(layout, block), bytes);
-  v1::Piece& piece = AddPush(handle, message, bytes);
-  AppendBlock(handle.spec, block, with_state, values, message.operands);
+  v1::Piece& piece = AddPush(handle, message, EncodedBytes(encoding, bytes));
+  if (with_state) {
+    AppendState(handle.spec, block, values, message.operands);
+  } else {
+    message.operands.emplace_back(values + (block * EncodedBytes(encoding, layout.BlockOffset(1))),
+                                  piece.size());
+  }
+  piece.set_encoding(encoding);
   piece.set_with_state(with_state);
   piece.set_block(block);
   piece.set_reply(reply != nullptr);
   if (reply == nullptr) return;
-  AppendBlock(handle.spec, block, with_state, reply->values.bytes.data(), message.outputs);
+  Expect(handle, reply->values.bytes.subspan(layout.BlockOffset(block), bytes), message, piece);
   message.reads.push_back(reads_.size() - 1);
 }
 
@@ -120,11 +146,13 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, const Outp
   if (reply != nullptr) StartRead(handle, *reply);
   const Layout& layout = handle.spec.layout;
   for (uint64_t block = 0; block < layout.blocks(); ++block)
-    AddBlock(handle, block, operand.values.data(), reply);
+    AddBlock(handle, block, operand.values.data(), operand.encoding, reply);
   if (operand.ids == nullptr) return;
   ForEachRun(layout, *operand.ids, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
-    v1::Piece& piece = AddPush(handle, message, bytes);
-    message.operands.push_back(operand.values.subspan(offset, bytes));
+    v1::Piece& piece = AddPush(handle, message, EncodedBytes(operand.encoding, bytes));
+    piece.set_encoding(operand.encoding);
+    message.operands.push_back(
+        operand.values.subspan(EncodedBytes(operand.encoding, offset), piece.size()));
     piece.mutable_ids()->Assign(ids.begin(), ids.end());
     piece.set_distinct(true);
   });
@@ -150,7 +178,7 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
     return piece;
   };
   const auto end_messages = [&] {
-    if (may_skip) std::ranges::fill(bytes_, kMessageBytes);
+    if (may_skip) std::ranges::fill(bytes_, message_bytes_);
   };
   end_messages();
   const absl::Cleanup at_last = end_messages;
@@ -162,7 +190,12 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
     v1::Piece& piece = add_piece(message);
     piece.set_block(block);
     piece.set_with_state(output.with_state);
-    AppendBlock(handle.spec, block, output.with_state, out.data(), message.outputs);
+    if (output.with_state) {
+      AppendState(handle.spec, block, out.data(), message.outputs);
+    } else {
+      Expect(handle, out.subspan(layout.BlockOffset(block), layout.BlockBytes(block)), message,
+             piece);
+    }
   }
   if (!output.ids) return;
   const DistinctIds& distinct =
@@ -173,14 +206,15 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
     rows_.push_back({&distinct, layout.row_bytes(), out.data(), output.values.bytes.data()});
   }
   ForEachRun(layout, distinct, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
-    add_piece(message).mutable_ids()->Assign(ids.begin(), ids.end());
-    message.outputs.push_back(out.subspan(offset, bytes));
+    v1::Piece& piece = add_piece(message);
+    piece.mutable_ids()->Assign(ids.begin(), ids.end());
+    Expect(handle, out.subspan(offset, bytes), message, piece);
   });
 }
 
 void Packer::EndWithEmptyPart(uint32_t shard) {
   Room(shard, 0);
-  Room(shard, kMessageBytes + 1);
+  Room(shard, message_bytes_ + 1);
 }
 
 void Packer::Number(const v1::PushRequest& header) {

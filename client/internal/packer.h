@@ -18,17 +18,22 @@ namespace paramd::internal {
 // Add all operands before any output.
 class Packer {
  public:
+  // The size of message for a call of so many bytes, which may be in memory that the shard shares.
+  // A larger block goes alone.
+  static size_t MessageBytes(size_t shard_bytes, bool shared);
+
   // Without a `kind`, the messages are pulls.
   Packer(const Session& session, const v1::Caller& caller,
-         std::optional<v1::PushRequest::Kind> kind, Scratch& scratch);
+         std::optional<v1::PushRequest::Kind> kind, Scratch& scratch,
+         size_t message_bytes = kBlockBytes);
 
   // Whether so many bytes, in both directions together, surely go in one message.
-  static bool FitsOneMessage(size_t bytes);
+  bool FitsOneMessage(size_t bytes) const { return bytes <= message_bytes_; }
 
   // `reply`, unless it is null, receives the new weights of a dense parameter.
   void AddOperand(const Handle& handle, const Operand& operand, const Output* reply = nullptr);
   void AddBlock(const Handle& handle, uint64_t block, const std::byte* values,
-                const Output* reply = nullptr);
+                v1::Encoding encoding = v1::PLAIN, const Output* reply = nullptr);
   // Has every shard wait until the tensor has this version. It goes with no other work.
   void AddAwait(const Handle& handle, uint64_t version);
   void AddOutput(const Handle& handle, const Output& output);
@@ -55,6 +60,8 @@ class Packer {
 
   // A message of the shard's that has room for so many more bytes.
   Message& Room(uint32_t shard, size_t bytes);
+  // Has the piece's weights go to `out`.
+  void Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece);
   void StartRead(const Handle& handle, const Output& output);
   uint32_t ShardOf(const Layout& layout, uint64_t block) const;
   static v1::Piece& AddPush(const Handle& handle, Message& message, size_t bytes);
@@ -67,10 +74,13 @@ class Packer {
   const v1::Caller& caller_;
   const std::optional<v1::PushRequest::Kind> kind_;
   Scratch& scratch_;
+  const size_t message_bytes_;
   Exchange exchange_;
   // Of each shard's last message.
   std::vector<size_t> bytes_;
   std::vector<Rows> rows_;
+  // Where encoded weights arrive. Replies are taken one at a time for each shard.
+  std::vector<MutableBytes> landings_;
   // In the order of Exchange::versions.
   std::vector<std::pair<const Handle*, Version*>> reads_;
 };

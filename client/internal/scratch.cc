@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "optimizer/memory_block.h"
+
 namespace paramd::internal {
 
 const DistinctIds& Scratch::Distinct(Ids batch, absl::Span<const uint32_t> group_of_slot,
@@ -18,7 +20,17 @@ const DistinctIds& Scratch::Distinct(Ids batch, absl::Span<const uint32_t> group
   return known->distinct;
 }
 
+void Scratch::Share() {
+  if (shared_) return;
+  if (absl::StatusOr<SharedBuffer> buffer = SharedBuffer::Allocate(size_t{32} << 20); buffer.ok())
+    shared_ = *std::move(buffer);
+}
+
 MutableBytes Scratch::Allocate(size_t bytes) {
+  if (shared_ && bytes <= shared_->bytes().size() - shared_in_use_) {
+    return shared_->bytes().subspan(
+        std::exchange(shared_in_use_, shared_in_use_ + RoundUp(bytes, kCacheLine)), bytes);
+  }
   if (buffers_in_use_ == buffers_.size()) buffers_.emplace_back();
   Buffer& buffer = buffers_[buffers_in_use_++];
   // Sizes vary a little from batch to batch.
@@ -35,8 +47,10 @@ void Scratch::Reset() {
     known.in_use = false;
     bytes += known.batch.capacity() * kBytesPerId;
   }
-  buffers_in_use_ = 0;
-  if (bytes > kKeptBytes) *this = Scratch();
+  buffers_in_use_ = shared_in_use_ = 0;
+  if (bytes <= kKeptBytes) return;
+  known_.clear();
+  buffers_.clear();
 }
 
 }  // namespace paramd::internal

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "client/shared_buffer.h"
 #include "client/tensors.h"
 #include "optimizer/distinct_ids.h"
 #include "proto/cords.h"
@@ -24,6 +26,9 @@ class Scratch {
 
   MutableBytes Allocate(size_t bytes);
 
+  // From now on, as much as fits comes from memory that a shard on this host can share.
+  void Share();
+
   void Reset();
 
  private:
@@ -36,6 +41,8 @@ class Scratch {
   std::deque<Known> known_;
   std::vector<Buffer> buffers_;
   size_t buffers_in_use_ = 0;
+  std::optional<SharedBuffer> shared_;
+  size_t shared_in_use_ = 0;
 };
 
 }  // namespace paramd::internal

@@ -76,7 +76,11 @@ absl::StatusOr<v1::Caller> Session::MakeCaller(ClientOptions& options) {
   RETURN_IF_ERROR(Within("the trainer's name", CheckTensorName(options.name)));
   if (!options.log)
     options.log = [](std::string_view line) { std::cerr << absl::StrCat("paramd: ", line, "\n"); };
-  if (options.tune_grpc) PollOnCallingThreads();
+  if (!v1::Encoding_IsValid(options.gradient_encoding) ||
+      !v1::Encoding_IsValid(options.weight_encoding) || options.weight_encoding == v1::INT8) {
+    return absl::InvalidArgumentError(
+        "gradients can travel as bfloat16, float16 or int8, and weights as bfloat16 or float16");
+  }
   v1::Caller caller;
   caller.set_protocol(kProtocolVersion);
   caller.set_job(options.job);
@@ -122,6 +126,15 @@ absl::Status Session::AdoptMap(const Address& given, const v1::Cluster& cluster)
         absl::StrCat(given.ToString(), " sent no usable cluster map"));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::OpenPipeResponse> Session::AskForPipe(uint32_t shard, absl::Time deadline) {
+  v1::OpenPipeRequest request;
+  *request.mutable_caller() = caller();
+  v1::OpenPipeResponse response;
+  RETURN_IF_ERROR(
+      links_[shard].Call("Paramd/OpenPipe", request, deadline, response, options_.interrupted));
+  return response;
 }
 
 v1::Caller Session::caller() const {

@@ -94,6 +94,9 @@ class Session {
     return response;
   }
 
+  // Tries once.
+  absl::StatusOr<v1::OpenPipeResponse> AskForPipe(uint32_t shard, absl::Time deadline);
+
   // Asks every shard, and adds their shares up. Without names, it lists all tensors.
   absl::StatusOr<std::vector<v1::TensorInfo>> Describe(absl::Span<const std::string_view> names,
                                                        absl::Time deadline);

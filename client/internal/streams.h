@@ -2,25 +2,39 @@
 #define PARAMD_CLIENT_INTERNAL_STREAMS_H_
 
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "client/internal/exchange.h"
+#include "client/internal/pipe.h"
 #include "client/internal/session.h"
 
 namespace paramd::internal {
 
-// A long-lived stream to each shard, all driven by the calling thread. Not thread-safe.
+// A long-lived pipe to each shard, all driven by the calling thread. Not thread-safe.
 class Streams {
  public:
-  static std::unique_ptr<Streams> Create(const Session& session);
-
-  virtual ~Streams() = default;
+  explicit Streams(Session& session) : session_(session), pipes_(session.shards()) {}
 
   // Sends every message that is not yet answered, to all shards at once, and again after a broken
   // connection. A refusal ends only that shard's part, and is returned rather than
-  // DEADLINE_EXCEEDED. On return gRPC holds none of the operands.
-  virtual absl::Status Run(Exchange& exchange, absl::Time deadline) = 0;
+  // DEADLINE_EXCEEDED. On return nothing uses the operands or the outputs.
+  absl::Status Run(Exchange& exchange, absl::Time deadline);
+
+  size_t shards() const { return pipes_.size(); }
+  // Whether every shard that it is connected to shares memory with it, and there is one.
+  bool all_local() const;
+
+ private:
+  struct Attempt;
+
+  // Returns whether anything happened.
+  bool Advance(Attempt& attempt, absl::Time deadline);
+
+  Session& session_;
+  // Null where there is no connection.
+  std::vector<std::unique_ptr<Pipe>> pipes_;
 };
 
 }  // namespace paramd::internal

@@ -1,6 +1,7 @@
 // paramd._native: the C++ client, call for call. src/paramd gives it its names and its docs.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -9,6 +10,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "absl/strings/ascii.h"
 #include "client/admin.h"
 #include "client/python/call.h"
 #include "client/python/errors.h"
@@ -85,6 +87,16 @@ class Connection {
     take("trainers", options.trainers);
     take("timeout", options.timeout);
     take("connect_timeout", options.connect_timeout);
+    int transport = 0;
+    take("transport", transport);
+    options.transport = static_cast<Transport>(transport);
+    for (const auto& [name, field] : {std::pair("gradient_encoding", &options.gradient_encoding),
+                                      std::pair("weight_encoding", &options.weight_encoding)}) {
+      std::string text = "plain";
+      take(name, text);
+      if (!v1::Encoding_Parse(absl::AsciiStrToUpper(text), field))
+        Check(absl::InvalidArgumentError(absl::StrCat(name, " cannot be ", Quoted(text))));
+    }
     options.interrupted = Interrupted;
     return options;
   }
@@ -289,6 +301,12 @@ void Define(nb::module_& module) {
   NoteMainThread();
   module.attr("VERSION") = kVersion;
   module.attr("DEFAULT_ADDRESS") = kDefaultAddress;
+  module.def("shared_bytes", [](size_t size) {
+    auto* buffer = new SharedBuffer(Check(SharedBuffer::Allocate(size)));
+    const nb::capsule owner(buffer,
+                            [](void* kept) noexcept { delete static_cast<SharedBuffer*>(kept); });
+    return nb::ndarray<nb::numpy, uint8_t>(buffer->bytes().data(), {size}, owner);
+  });
   module.def("distinct", Distinct);
   module.def("verify_directory", [](Text directory) {
     return ToJson(Unlocked([&] { return Admin::VerifyDirectory(directory); }));

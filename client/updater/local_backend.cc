@@ -42,6 +42,10 @@ class LocalBackend final : public Backend {
     ASSIGN_OR_RETURN(const std::vector<Operand> operands,
                      MakeOperands(v1::PushRequest::GRADIENT, gradients, specs, {}, scratch_));
     for (const Operand& operand : operands) {
+      const Spec& spec = *specs[operand.input];
+      RETURN_IF_ERROR(CheckGradient(spec.name(), spec.layout.type, operand.values));
+    }
+    for (const Operand& operand : operands) {
       by_name_.at(gradients[operand.input].name)
           ->Step(operand.ids == nullptr ? Ids() : operand.ids->ids(), operand.values.data(),
                  operand.norms, samples);

@@ -96,6 +96,8 @@ absl::StatusOr<Updater> Updater::Open(const v1::UpdaterConfig& config) {
   ClientOptions options{.trainers = config.trainers(),
                         .timeout = absl::Seconds(config.timeout_seconds())};
   options.connect_timeout = std::min(options.connect_timeout, options.timeout);
+  options.gradient_encoding = config.gradient_encoding();
+  options.weight_encoding = config.weight_encoding();
   if (config.has_job()) options.job = config.job();
   if (config.has_rank()) options.rank = config.rank();
   ASSIGN_OR_RETURN(state->client, Client::Connect(config.endpoint(), std::move(options)));

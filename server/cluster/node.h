@@ -30,6 +30,7 @@ namespace paramd {
 struct Call {
   std::string address;
   absl::Time deadline = absl::InfiniteFuture();
+  Route route;
 };
 
 // Thread-safe. The .proto files document the calls.
@@ -59,6 +60,9 @@ class Node {
   absl::Status Push(const Call& call, const v1::PushRequest& request, v1::Values& response);
   absl::Status Pull(const Call& call, const v1::PullRequest& request, v1::Values& response);
 
+  absl::Status Exchange(const Call& call, const v1::ExchangeRequest& request, v1::Values& response);
+  // Whether the caller may open a pipe.
+  absl::Status AdmitPipe(const Call& call, const v1::Caller& caller);
   absl::Status Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                          v1::HeartbeatResponse& response);
 

@@ -82,7 +82,7 @@ absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request
 
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  const absl::Status status = shard_->job(job).Push(request, Patience(call), response);
+  const absl::Status status = shard_->job(job).Push(request, call.route, Patience(call), response);
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string& name = request.caller().name();
   const std::string message = absl::StrFormat(
@@ -95,7 +95,17 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
 
 absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  return shard_->job(job).Pull(request, Patience(call), response);
+  return shard_->job(job).Pull(request, call.route, Patience(call), response);
+}
+
+absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request,
+                            v1::Values& response) {
+  return request.has_push() ? Push(call, request.push(), response)
+                            : Pull(call, request.pull(), response);
+}
+
+absl::Status Node::AdmitPipe(const Call& call, const v1::Caller& caller) {
+  return Admit(call, caller).status();
 }
 
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,

@@ -16,14 +16,18 @@
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/impl/service_type.h"
+#include "grpcpp/passive_listener.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/method_handler.h"
 #include "proto/cords.h"
 #include "proto/limits.h"
+#include "proto/status_macros.h"
 #include "proto/transport.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/parse.h"
+#include "server/rpc/pipes.h"
 
 namespace paramd {
 namespace {
@@ -42,12 +46,18 @@ class Service final : public grpc::Service {
   template <typename Request, typename Response>
   void AddUnary(std::string_view name,
                 absl::Status (Node::*method)(const Call&, const Request&, Response&)) {
-    const auto handle = [this, method](Service* /*self*/, grpc::ServerContext* context,
-                                       const grpc::ByteBuffer* bytes, Response* response) {
+    AddUnary(name, node_, method);
+  }
+
+  template <typename Handler, typename Request, typename Response>
+  void AddUnary(std::string_view name, Handler& handler,
+                absl::Status (Handler::*method)(const Call&, const Request&, Response&)) {
+    const auto handle = [&handler, method](Service* /*self*/, grpc::ServerContext* context,
+                                           const grpc::ByteBuffer* bytes, Response* response) {
       grpc::ByteBuffer shared = *bytes;
       Request request;
       const absl::Status parsed = ParseRequest(shared, request);
-      return ToGrpc(parsed.ok() ? (node_.*method)(CallOf(*context), request, *response) : parsed);
+      return ToGrpc(parsed.ok() ? (handler.*method)(CallOf(*context), request, *response) : parsed);
     };
     Add(name, grpc::internal::RpcMethod::NORMAL_RPC,
         new grpc::internal::RpcMethodHandler<Service, grpc::ByteBuffer, Response>(handle, this));
@@ -76,10 +86,7 @@ class Service final : public grpc::Service {
         google::protobuf::Arena arena(reinterpret_cast<char*>(block.data()), block.size());
         auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
         absl::Status status = ParseRequest(bytes, request);
-        if (status.ok()) {
-          status = request.has_push() ? node_.Push(call, request.push(), values)
-                                      : node_.Pull(call, request.pull(), values);
-        }
+        if (status.ok()) status = node_.Exchange(call, request, values);
         if (!status.ok()) return ToGrpc(status);
       }
       if (!stream->Write(values)) break;
@@ -94,29 +101,26 @@ class Service final : public grpc::Service {
 
 class Server final : public GrpcServer {
  public:
-  Server(const std::string& address, Node& node)
-      : paramd_("Paramd", node), admin_("Admin", node), peering_("Peering", node) {
+  Server(std::unique_ptr<Listener> listener, Node& node)
+      : listener_(std::move(listener)),
+        pipes_(node, listener_->local_socket(), /*plain=*/true),
+        paramd_("Paramd", node),
+        admin_("Admin", node),
+        peering_("Peering", node) {
     AddMethods();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials());
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), acceptor_);
     builder.RegisterService(&paramd_).RegisterService(&admin_).RegisterService(&peering_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     for (const auto& [name, value] : kFlowControl) builder.AddChannelArgument(name, value);
-    // By default a second daemon could bind the same port, and get half of the connections.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // Callers ping every 10 s during a long call, which the default of 5 minutes counts as abuse.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     server_ = builder.BuildAndStart();
-    if (server_ != nullptr) SetHealthy(false);
+    SetHealthy(false);
+    std::thread([this] { Accept(); }).detach();
   }
-
-  ~Server() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-  }
-
-  bool started() const { return server_ != nullptr; }
 
   void SetHealthy(bool healthy) override {
     for (const char* service : {"", "paramd.v1.Paramd"}) {
@@ -125,6 +129,16 @@ class Server final : public GrpcServer {
   }
 
  private:
+  void Accept() {
+    listener_->Run(
+        {.grpc =
+             [this](Descriptor socket) {
+               acceptor_->AcceptConnectedFd(socket.Release()).IgnoreError();
+             },
+         .pipe = [this](const Descriptor& socket, bool local) { pipes_.Serve(socket, local); },
+         .refused = [] {}});
+  }
+
   void AddMethods() {
     paramd_.AddUnary("GetCluster", &Node::GetCluster);
     paramd_.AddUnary("Create", &Node::Create);
@@ -133,6 +147,7 @@ class Server final : public GrpcServer {
     paramd_.AddUnary("Push", &Node::Push);
     paramd_.AddUnary("Pull", &Node::Pull);
     paramd_.AddExchange();
+    paramd_.AddUnary("OpenPipe", pipes_, &Pipes::Open);
     paramd_.AddUnary("Heartbeat", &Node::Heartbeat);
     admin_.AddUnary("GetStatus", &Node::GetStatus);
     admin_.AddUnary("Set", &Node::Set);
@@ -147,6 +162,9 @@ class Server final : public GrpcServer {
     peering_.AddUnary("Call", &Node::HandlePeer);
   }
 
+  const std::unique_ptr<Listener> listener_;
+  Pipes pipes_;
+  std::unique_ptr<grpc::experimental::PassiveListener> acceptor_;
   Service paramd_;
   Service admin_;
   Service peering_;
@@ -155,12 +173,9 @@ class Server final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const std::string& address,
-                                                               Node& node) {
-  auto server = std::make_unique<Server>(address, node);
-  if (server->started()) return server;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "cannot listen on ", address, ": the port is already in use, or this user may not use it"));
+absl::StatusOr<GrpcServer*> GrpcServer::Listen(const std::string& address, Node& node) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(address, 4096));
+  return new Server(std::move(listener), node);
 }
 
 }  // namespace paramd

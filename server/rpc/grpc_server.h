@@ -9,11 +9,11 @@
 
 namespace paramd {
 
-// Serves a node over gRPC, with health checks and reflection. Destroying it cuts off every call.
+// Serves a node over gRPC and pipes, with health checks and reflection, until the process ends.
 class GrpcServer {
  public:
   // `address` is numeric, so that exactly one socket is bound.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Listen(const std::string& address, Node& node);
+  static absl::StatusOr<GrpcServer*> Listen(const std::string& address, Node& node);
 
   virtual ~GrpcServer() = default;
 

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
+#include "proto/parallel.h"
 #include "proto/status_macros.h"
 #include "proto/stream/snapshot_files.h"
 
@@ -20,26 +21,27 @@ constexpr size_t kStripes = 64;
 // Enough keys for their cache misses to overlap, and few enough for their rows to stay in L1.
 constexpr size_t kGroup = 64;
 
-// Calls `visit(stripe, keys)` for groups of up to kGroup ids of one stripe, until it returns false.
-// Equal ids keep their order.
+// What to fetch a row from memory costs, in bytes that could be streamed meanwhile.
+constexpr size_t kBytesPerMiss = 512;
+
+// Calls `visit(stripe, keys)` for groups of up to kGroup ids of one stripe, perhaps on several
+// threads. Equal ids keep their order.
 template <typename Visitor>
-bool ForEachGroup(absl::Span<const uint64_t> ids, const Visitor& visit) {
-  std::array<size_t, kStripes + 1> next{};
-  for (const uint64_t id : ids) ++next[(Mix(id) % kStripes) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
+void ForEachGroup(absl::Span<const uint64_t> ids, size_t row_bytes, const Visitor& visit) {
+  std::array<size_t, kStripes + 2> starts{};
+  for (const uint64_t id : ids) ++starts[(Mix(id) % kStripes) + 2];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
   const auto keys = std::make_unique_for_overwrite<Key[]>(ids.size());
   for (uint32_t i = 0; i < ids.size(); ++i) {
     const uint64_t hash = Mix(ids[i]);
-    keys[next[hash % kStripes]++] = {ids[i], hash, i};
+    keys[starts[(hash % kStripes) + 1]++] = {ids[i], hash, i};
   }
-  for (size_t stripe = 0, first = 0; stripe < kStripes; ++stripe) {
-    while (first < next[stripe]) {
-      const size_t count = std::min(kGroup, next[stripe] - first);
-      if (!visit(stripe, absl::MakeConstSpan(&keys[first], count))) return false;
-      first += count;
+  ParallelFor(kStripes, ids.size() * (kBytesPerMiss + row_bytes), [&](size_t stripe) {
+    for (size_t first = starts[stripe]; first < starts[stripe + 1]; first += kGroup) {
+      visit(stripe,
+            absl::MakeConstSpan(&keys[first], std::min(kGroup, starts[stripe + 1] - first)));
     }
-  }
-  return true;
+  });
 }
 
 }  // namespace
@@ -84,10 +86,10 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
       operands.push_back(segment.data() + offset);
     }
   }
-  uint64_t skipped = 0;
-  ForEachGroup(selection.ids, [&](size_t stripe, absl::Span<const Key> keys) {
-    skipped += ApplyToStripe(change, stripes_[stripe], keys, operands.data(), copy);
-    return true;
+  std::atomic<uint64_t> skipped = 0;
+  ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
+    if (const uint64_t more = ApplyToStripe(change, stripes_[stripe], keys, operands.data(), copy))
+      skipped += more;
   });
   return skipped;
 }
@@ -126,7 +128,8 @@ uint64_t Table::ApplyToStripe(const Change& change, Stripe& stripe, absl::Span<c
 
 absl::Status Table::Read(Selection selection, std::byte* out) const {
   const size_t row_bytes = spec_.layout.row_bytes();
-  const bool whole = ForEachGroup(selection.ids, [&](size_t index, absl::Span<const Key> keys) {
+  std::atomic<bool> whole = true;
+  ForEachGroup(selection.ids, row_bytes, [&](size_t index, absl::Span<const Key> keys) {
     const Stripe& stripe = stripes_[index];
     std::array<uint32_t, kGroup> rows;  // NOLINT(*-member-init)
     const absl::ReaderMutexLock lock(stripe.pages.mu);
@@ -136,12 +139,11 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
       if (rows[i] != RowIndex::kNone) {
         std::memcpy(to, stripe.Readable(rows[i]) + Stripe::kIdBytes, row_bytes);
       } else if (lost_) {
-        return false;
+        whole = false;
       } else {
         spec_.initializer.FillRow(keys[i].id, {to, row_bytes});
       }
     }
-    return true;
   });
   return whole ? absl::OkStatus() : spec_.LostError();
 }

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
+#include "spdlog/spdlog.h"
 
 namespace paramd {
 
@@ -29,7 +31,9 @@ absl::Status Job::AwaitGate(absl::FunctionRef<bool()> admits, absl::Time deadlin
     };
     if (mu_.AwaitWithDeadline(absl::Condition(&woken), std::min(deadline, expiry))) continue;
     if (deadline <= expiry)
-      return absl::UnavailableError("the shard is waiting for the leader to end a cut");
+      return absl::UnavailableError(gate_ == Gate::kOpen
+                                        ? "the trainer's last push is not yet answered"
+                                        : "the shard is waiting for the leader to end a cut");
     gate_ = Gate::kOpen;
     hold_expiry_ = absl::InfiniteFuture();
   }
@@ -54,10 +58,12 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
   const absl::MutexLock lock(mu_);
   // A retry can arrive while its original is still being applied, and then waits for it.
   const auto admits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return !busy_.contains(request.trainer()) &&
-           (gate_ == Gate::kOpen || (gate_ == Gate::kHolding && Locate(request) != Position::kNew));
+    if (busy_.contains(request.trainer()) || gate_ == Gate::kClosed) return false;
+    return Locate(request) != Position::kNew ||
+           (gate_ == Gate::kOpen && !IsHeld(request.trainer()));
   };
   RETURN_IF_ERROR(AwaitGate(admits, deadline));
+  SettleSilentPushes();
   const Position position = Locate(request);
   if (position == Position::kNew) RETURN_IF_ERROR(CheckLoss(request.caller()));
   const auto trainer = trainers_.find(request.trainer());
@@ -89,21 +95,67 @@ void Job::Settle(const OpenPush& push) {
   }
 }
 
+void Job::Settle(Trainer& trainer) {
+  if (!std::exchange(trainer.settled, true)) Settle(*trainer.push);
+}
+
+void Job::SettleSilentPushes() {
+  const absl::Time now = absl::Now();
+  const absl::Time since = now - settings_.limits.silence;
+  if (std::max(last_sweep_, forgiven_) > since) return;
+  last_sweep_ = now;
+  for (auto& [id, trainer] : trainers_) {
+    if (trainer.is_open() && trainer.heard < since && !busy_.contains(id)) Settle(trainer);
+  }
+}
+
+void Job::Close(uint64_t id, Trainer& trainer) {
+  Settle(trainer);
+  bool needs_verdict = false;
+  for (const uint64_t generation : trainer.teams) {
+    const Entry* entry = catalog_.Find(generation);
+    if (entry == nullptr || entry->team == nullptr) continue;
+    entry->team->Finish({id, trainer.begun});
+    needs_verdict |= entry->team->joining() > 0 || entry->team->HasQuorum({});
+  }
+  if (needs_verdict) settings_.call_referee();
+}
+
+void Job::LimitRecords(OpenPush& push) {
+  const Entry* holder = catalog_.Find(push.record_holder);
+  if (holder == nullptr || holder->records.contains(push.rank.value_or(0))) return;
+  size_t records = 0;
+  for (const Entry* entry : catalog_.Sorted()) records += entry->records.size();
+  if (records < kMaxRecordsInJob) return;
+  spdlog::error("job {}: a record for {} is not kept, because the job has {} already",
+                Quoted(name_), Quoted(holder->name()), records);
+  push.record_holder = 0;
+}
+
 absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position position,
                                 const absl::Status& checked, PushMessage& message,
                                 std::optional<OpenPush>& unnumbered) {
   const absl::MutexLock lock(mu_);
-  if (position == Position::kNew) --beginning_;
+  const absl::Cleanup begun = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    beginning_ -= position == Position::kNew ? 1 : 0;
+  };
   RETURN_IF_ERROR(checked);
   if (request.trainer() == 0) {
-    Count({}, unnumbered.emplace(message.Open(catalog_)), nullptr);
+    LimitRecords(unnumbered.emplace(message.Open(catalog_)));
+    Count({}, *unnumbered, nullptr);
     RETURN_IF_ERROR(message.Bind(*unnumbered, catalog_));
     return false;
   }
   Trainer& trainer = trainers_[request.trainer()];
   if (position == Position::kNew) {
     if (trainer.name.empty()) trainer.name = request.caller().name();
+    // The rest of its last push was refused.
+    if (trainer.is_open()) {
+      Close(request.trainer(), trainer);
+      StepRounds(std::vector(trainer.teams));
+    }
     trainer.Begin(request.sequence(), message.Open(catalog_));
+    LimitRecords(*trainer.push);
     Count({request.trainer(), request.sequence()}, *trainer.push, &trainer);
   }
   if (position != Position::kRepeat) RETURN_IF_ERROR(message.Bind(*trainer.push, catalog_));
@@ -115,29 +167,18 @@ void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
   Trainer& trainer = trainers_[request.trainer()];
   for (const uint64_t generation : message.Deliver(catalog_)) trainer.Discard(generation);
   trainer.FinishPart(!request.more(), reply);
-  if (trainer.overdue) {
-    // Its versions have been settled, so what comes now needs new ones.
+  if (trainer.settled) {
     for (const auto& [generation, share] : trainer.push->shares) {
-      Entry* entry = catalog_.Find(generation);
-      if (entry != nullptr && !entry->Buffers(request.kind())) ++entry->version;
+      if (Entry* entry = catalog_.Find(generation)) entry->blurred = entry->version;
     }
-  } else if (!request.more()) {
-    Settle(*trainer.push);
   }
-  if (request.more() || trainer.teams.empty()) return;
-  bool needs_verdict = false;
-  for (const uint64_t generation : trainer.teams) {
-    const Entry* entry = catalog_.Find(generation);
-    if (entry == nullptr) continue;
-    entry->team->Finish({request.trainer(), request.sequence()});
-    needs_verdict |= entry->team->joining() > 0 || entry->team->HasQuorum({});
-  }
-  if (needs_verdict) settings_.call_referee();
-  StepRounds(std::vector(trainer.teams));
+  if (!request.more()) Close(request.trainer(), trainer);
+  if (!request.more()) StepRounds(std::vector(trainer.teams));
 }
 
-absl::Status Job::Push(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply) {
-  PushMessage message(request);
+absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
+                       v1::Values& reply) {
+  PushMessage message(request, route);
   RETURN_IF_ERROR(message.CheckHeader());
   ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message));
   std::optional<OpenPush> unnumbered;
@@ -167,17 +208,19 @@ absl::Status Job::Push(const v1::PushRequest& request, absl::Time deadline, v1::
   return absl::OkStatus();
 }
 
-absl::Status Job::Pull(const v1::PullRequest& request, absl::Time deadline, v1::Values& reply) {
+absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl::Time deadline,
+                       v1::Values& reply) {
   PullMessage message;
   {
     const absl::MutexLock lock(mu_);
     RETURN_IF_ERROR(AwaitReadable(deadline));
     RETURN_IF_ERROR(CheckLoss(request.caller()));
+    SettleSilentPushes();
     RETURN_IF_ERROR(AwaitVersions(request, deadline, reply));
     if (!reply.waiting().empty()) return absl::OkStatus();
     RETURN_IF_ERROR(message.Resolve(request, catalog_));
   }
-  return message.Read(reply);
+  return message.Read(route, reply);
 }
 
 absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadline,

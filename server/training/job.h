@@ -52,8 +52,10 @@ class Job {
 
   const std::string& name() const { return name_; }
 
-  absl::Status Push(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply);
-  absl::Status Pull(const v1::PullRequest& request, absl::Time deadline, v1::Values& reply);
+  absl::Status Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
+                    v1::Values& reply);
+  absl::Status Pull(const v1::PullRequest& request, const Route& route, absl::Time deadline,
+                    v1::Values& reply);
   absl::Status Describe(const v1::DescribeRequest& request, absl::Time deadline,
                         v1::DescribeResponse& response);
 
@@ -127,6 +129,14 @@ class Job {
   // Counts a push that has begun, on each of its tensors.
   void Count(PushId id, const OpenPush& push, Trainer* trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Settle(const OpenPush& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Settle(Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // A trainer that has died part way through a push must not hold versions back.
+  void SettleSilentPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // No more of the trainer's latest push is to come.
+  void Close(uint64_t id, Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void LimitRecords(OpenPush& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Whether a team has yet to let go of the trainer's last whole push.
+  bool IsHeld(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void FinishPart(const v1::PushRequest& request, PushMessage& message, const v1::Values& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Waits until no team holds the trainer back.
@@ -148,6 +158,7 @@ class Job {
   Catalog catalog_ ABSL_GUARDED_BY(mu_);
   Trainers trainers_ ABSL_GUARDED_BY(mu_);
   v1::Verdict verdict_ ABSL_GUARDED_BY(mu_);
+  absl::Time last_sweep_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   absl::Time forgiven_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   v1::Loss loss_ ABSL_GUARDED_BY(mu_);
   uint64_t changes_ ABSL_GUARDED_BY(mu_);

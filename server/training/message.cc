@@ -8,38 +8,18 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "optimizer/encoding.h"
 #include "proto/limits.h"
+#include "proto/parallel.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
 namespace {
 
-absl::Status Find(const v1::Piece& piece, Catalog& catalog, bool may_be_gone, Target& target) {
-  target.piece = &piece;
-  const absl::StatusOr<Entry*> entry = catalog.Find(piece.name(), piece.generation());
-  if (!entry.ok()) return may_be_gone ? absl::OkStatus() : entry.status();
-  if (const Spec& spec = (*entry)->tensor->spec(); spec.is_alias()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "%s is a second name: use %s", Quoted(spec.name()), Quoted(spec.definition.shares())));
-  }
-  target.tensor = (*entry)->tensor;
-  target.generation = (*entry)->generation;
-  target.version = (*entry)->settled();
-  return absl::OkStatus();
-}
-
-absl::Status Measure(Target& target) {
-  target.bytes = target.piece->size();
-  if (target.tensor == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(target.bytes, target.tensor->Measure(Selection::Of(*target.piece)));
-  return absl::OkStatus();
-}
-
-absl::Status CheckReplySize(size_t bytes) {
-  if (bytes <= kMaxMessageBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("the reply would be %s; the limit is %s, so ask in several messages",
-                      HumanBytes(bytes), HumanBytes(kMaxMessageBytes)));
+// Whether one of the tensors has gone since the push began.
+bool AnyGone(absl::Span<Target* const> targets) {
+  return std::ranges::any_of(targets,
+                             [](const Target* target) { return target->tensor == nullptr; });
 }
 
 // Drops or damps a stale gradient, if the mode says so.
@@ -60,44 +40,7 @@ void Weigh(const Entry& entry, const v1::Step& step, Share& share, OpenPush& pus
   outcome.set_damping(share.ticket.damping);
 }
 
-absl::Status Read(const Target& target, std::byte* out) {
-  if (target.tensor == nullptr) return absl::AbortedError("the tensor is gone");
-  return target.tensor->Read(Selection::Of(*target.piece), out);
-}
-
 }  // namespace
-
-absl::Status PullMessage::Resolve(const v1::PullRequest& request, Catalog& catalog) {
-  targets_.reserve(request.pieces_size());
-  for (const v1::Piece& piece : request.pieces()) {
-    RETURN_IF_ERROR(Find(piece, catalog, /*may_be_gone=*/false, targets_.emplace_back()));
-    const Target& target = targets_.back();
-    unchanged_ = unchanged_ && piece.has_have() &&
-                 piece.have() == catalog.Find(target.generation)->version && !target.tensor->lost();
-  }
-  return absl::OkStatus();
-}
-
-absl::Status PullMessage::Read(v1::Values& reply) {
-  size_t bytes = 0;
-  for (Target& target : targets_) {
-    RETURN_IF_ERROR(Measure(target));
-    bytes += target.bytes;
-  }
-  RETURN_IF_ERROR(CheckReplySize(bytes));
-  for (const Target& target : targets_)
-    reply.add_versions(unchanged_ ? target.piece->have() : target.version);
-  reply.set_unchanged(unchanged_ && !targets_.empty());
-  if (unchanged_) return absl::OkStatus();
-  Buffer buffer(bytes);
-  std::byte* out = buffer.data();
-  for (const Target& target : targets_) {
-    RETURN_IF_ERROR(paramd::Read(target, out));
-    out += target.bytes;
-  }
-  reply.set_values(std::move(buffer).ToCord());
-  return absl::OkStatus();
-}
 
 absl::Status PushMessage::CheckHeader() const {
   if (!v1::PushRequest::Kind_IsValid(request_.kind())) {
@@ -160,7 +103,7 @@ absl::Status PushMessage::Resolve(Catalog& catalog, bool begun) {
   operands_.reserve(request_.pieces_size());
   for (const v1::Piece& piece : request_.pieces()) {
     Operand& operand = operands_.emplace_back();
-    RETURN_IF_ERROR(Find(piece, catalog, begun && piece.size() != 0, operand));
+    RETURN_IF_ERROR(operand.Find(piece, catalog, begun && piece.size() != 0));
     if (begun || !stepped.insert(operand.generation).second) continue;
     if (!request_.steps().empty()) {
       return absl::InvalidArgumentError(absl::StrCat(Quoted(operand.tensor->spec().name()),
@@ -171,7 +114,7 @@ absl::Status PushMessage::Resolve(Catalog& catalog, bool begun) {
   if (!begun && steps_.empty()) return absl::InvalidArgumentError("the push names no tensor");
   // Only this shard sees these, so they must not make it refuse a push that the others take.
   for (const v1::Piece& piece : request_.pull()) {
-    RETURN_IF_ERROR(Find(piece, catalog, begun || piece.generation() != 0, pulls_.emplace_back()));
+    RETURN_IF_ERROR(pulls_.emplace_back().Find(piece, catalog, begun || piece.generation() != 0));
   }
   return absl::OkStatus();
 }
@@ -184,14 +127,18 @@ absl::Status PushMessage::CheckSizes() {
       return absl::InvalidArgumentError(
           "the pieces of a LOAD, and of no other push, are with_state");
     }
-    RETURN_IF_ERROR(Measure(operand));
+    RETURN_IF_ERROR(operand.Measure());
+    operand.sent_bytes = operand.tensor == nullptr
+                             ? operand.piece->size()
+                             : EncodedBytes(operand.piece->encoding(), operand.bytes);
     if (operand.tensor != nullptr &&
         !seen.emplace(operand.generation, operand.piece->block()).second) {
       return absl::InvalidArgumentError(absl::StrCat("two pieces name the same block or table of ",
                                                      Quoted(operand.tensor->spec().name())));
     }
-    bytes += operand.bytes;
-    if (operand.piece->reply()) reply_bytes_ += operand.bytes;
+    bytes += operand.sent_bytes;
+    bytes_ += operand.bytes;
+    if (operand.piece->reply()) read_.push_back(&operand);
   }
   if (bytes != request_.values().size()) {
     std::string first;
@@ -205,45 +152,56 @@ absl::Status PushMessage::CheckSizes() {
                         request_.values().size(), bytes, first));
   }
   for (Target& pull : pulls_) {
-    RETURN_IF_ERROR(Measure(pull));
-    reply_bytes_ += pull.bytes;
+    RETURN_IF_ERROR(pull.Measure());
+    read_.push_back(&pull);
   }
-  return CheckReplySize(reply_bytes_);
+  return AnyGone(read_) ? absl::OkStatus() : space_.Lay(read_, route_);
 }
 
-absl::Span<const Bytes> PushMessage::SegmentsOf(const Operand& operand) const {
-  return absl::MakeConstSpan(segments_).subspan(operand.first_segment,
-                                                operand.end_segment - operand.first_segment);
+void PushMessage::FindData() {
+  const auto is_copied = [&](const Operand& operand) {
+    return operand.tensor != nullptr && (route_.shared || operand.piece->encoding() != v1::PLAIN);
+  };
+  size_t copied = 0;
+  for (const Operand& operand : operands_)
+    copied += is_copied(operand) ? RoundUp(operand.bytes, kCacheLine) : 0;
+  std::byte* plain = plain_.Reserve(copied).data();
+  for (Operand& operand : operands_) {
+    const bool copies = is_copied(operand);
+    const bool whole = operand.tensor == nullptr || copies ||
+                       (operand.tensor->spec().layout.is_table() && !operand.piece->distinct());
+    reader_.Split(operand.sent_bytes, whole ? operand.sent_bytes : operand.tensor->segment_unit(),
+                  operand.segments);
+    if (copies) operand.plain = std::exchange(plain, plain + RoundUp(operand.bytes, kCacheLine));
+  }
 }
 
-absl::Status PushMessage::ReadOperand(Operand& operand) {
-  if (operand.tensor == nullptr) {
-    reader_.Split(operand.bytes, 1, segments_);
-    return absl::OkStatus();
-  }
+absl::Status PushMessage::Prepare(Operand& operand) const {
+  if (operand.tensor == nullptr || operand.segments.empty()) return absl::OkStatus();
   const Spec& spec = operand.tensor->spec();
   const Layout& layout = spec.layout;
-  operand.first_segment = segments_.size();
+  bool safe = false;
+  if (operand.plain != nullptr) {
+    safe = Decode(operand.piece->encoding(), layout.type, operand.segments[0].data(),
+                  {operand.plain, operand.bytes});
+    operand.segments = {Bytes(operand.plain, operand.bytes)};
+  }
   if (layout.is_table() && !operand.piece->distinct()) {
-    const Buffer given(operand.bytes);
-    reader_.CopyTo({given.data(), given.size()});
     operand.merged = std::make_unique<Merged>();
     auto& [ids, rows] = *operand.merged;
     ids.Assign(operand.piece->ids());
-    segments_.emplace_back(rows.Reserve(ids.ids().size() * layout.row_bytes()));
+    const Bytes given =
+        std::exchange(operand.segments[0], rows.Reserve(ids.ids().size() * layout.row_bytes()));
     if (Change{.kind = request_.kind()}.replaces()) {
       ids.KeepLast(layout.row_bytes(), given.data(), rows.data());
     } else {
       ids.Sum(layout.type, layout.dim, given.data(), rows.data());
     }
-  } else {
-    reader_.Split(operand.bytes, operand.tensor->segment_unit(), segments_);
+    safe = false;
   }
-  operand.end_segment = segments_.size();
-  if (!is_gradient()) return absl::OkStatus();
-  for (const Bytes segment : SegmentsOf(operand)) {
+  if (safe || !is_gradient()) return absl::OkStatus();
+  for (const Bytes segment : operand.segments)
     RETURN_IF_ERROR(CheckGradient(spec.name(), layout.type, segment));
-  }
   return absl::OkStatus();
 }
 
@@ -264,7 +222,7 @@ absl::Status PushMessage::FindNorms(Stepped& stepped, bool alone) const {
   std::vector<std::byte> whole;
   for (const Operand& operand : operands_) {
     if (operand.generation != stepped.generation) continue;
-    for (const Bytes segment : SegmentsOf(operand))
+    for (const Bytes segment : operand.segments)
       whole.insert(whole.end(), segment.begin(), segment.end());
   }
   const size_t elements = whole.size() / spec.layout.element_bytes;
@@ -280,7 +238,10 @@ absl::Status PushMessage::FindNorms(Stepped& stepped, bool alone) const {
 
 absl::Status PushMessage::Check(bool alone) {
   RETURN_IF_ERROR(CheckSizes());
-  for (Operand& operand : operands_) RETURN_IF_ERROR(ReadOperand(operand));
+  FindData();
+  ParallelFor(operands_.size(), bytes_,
+              [&](size_t i) { operands_[i].status = Prepare(operands_[i]); });
+  for (const Operand& operand : operands_) RETURN_IF_ERROR(operand.status);
   for (Stepped& stepped : steps_) {
     if (is_gradient() && stepped.tensor->spec().optimizer.clips_by_norm() &&
         (stepped.step == nullptr || !stepped.step->absent())) {
@@ -358,48 +319,47 @@ void PushMessage::Stamp(Catalog& catalog) {
   std::ranges::for_each(pulls_, stamp);
 }
 
-void PushMessage::Apply(Operand& operand, std::byte* copy, v1::Values& reply) {
+void PushMessage::Apply(Operand& operand, std::byte* copy) const {
   Selection selection = Selection::Of(*operand.piece);
   if (operand.merged) selection.ids = operand.merged->ids.ids();
   if (operand.buffered) {
-    reply.set_bytes_unbuffered(
-        reply.bytes_unbuffered() +
-        Parcel::Pack(*operand.tensor, id(), selection, SegmentsOf(operand), operand.parcels));
+    operand.bytes_unbuffered =
+        Parcel::Pack(*operand.tensor, id(), selection, operand.segments, operand.parcels);
     return;
   }
   const Spec& spec = operand.tensor->spec();
   Change change{.kind = request_.kind(), .type = spec.layout.type};
   if (is_gradient()) change.step = spec.optimizer.Prepare(*operand.ticket);
-  reply.set_rows_skipped(reply.rows_skipped() +
-                         operand.tensor->Apply(change, selection, SegmentsOf(operand), copy));
+  operand.rows_skipped = operand.tensor->Apply(change, selection, operand.segments, copy);
   operand.ticket.reset();
 }
 
-void PushMessage::Run(bool reads, v1::Values& reply) {
-  Buffer buffer(reads ? reply_bytes_ : 0);
-  std::byte* out = buffer.data();
-  bool readable = true;
-  for (Operand& operand : operands_) {
-    const bool wanted = reads && operand.piece->reply();
-    // The kernel writes the reply in the same pass, unless its rows differ from those applied.
-    const bool fused = wanted && operand.ticket && !operand.merged && !operand.tensor->lost();
-    if (operand.ticket || operand.buffered) Apply(operand, fused ? out : nullptr, reply);
-    if (!wanted) continue;
-    if (!fused) readable &= Read(operand, out).ok();
-    reply.add_versions(operand.version);
-    out += operand.bytes;
-  }
-  if (!reads) {
-    reply.set_unread(reply_bytes_ > 0);
+void PushMessage::Run(Operand& operand, bool reads) const {
+  const bool wanted = reads && operand.piece->reply();
+  // The kernel writes the reply in the same pass, unless its rows differ from those applied.
+  if (wanted && operand.ticket && !operand.merged && !operand.tensor->lost()) {
+    operand.Emit([&](std::byte* copy) { Apply(operand, copy); });
     return;
   }
-  for (const Target& pull : pulls_) {
-    readable &= Read(pull, out).ok();
-    reply.add_versions(pull.version);
-    out += pull.bytes;
+  if (operand.ticket || operand.buffered) Apply(operand, nullptr);
+  if (wanted) operand.status = operand.Read();
+}
+
+void PushMessage::Run(bool reads, v1::Values& reply) {
+  reads = reads && !AnyGone(read_);
+  ParallelFor(operands_.size(), bytes_, [&](size_t i) { Run(operands_[i], reads); });
+  for (Operand& operand : operands_) {
+    reply.set_rows_skipped(reply.rows_skipped() + std::exchange(operand.rows_skipped, 0));
+    reply.set_bytes_unbuffered(reply.bytes_unbuffered() +
+                               std::exchange(operand.bytes_unbuffered, 0));
+    reads = reads && operand.status.ok();
   }
-  reply.set_unread(!readable);
-  if (readable) reply.set_values(std::move(buffer).ToCord());
+  for (const Target& pull : pulls_) reads = reads && pull.Read().ok();
+  reply.set_unread(!reads && !read_.empty());
+  if (!reads) return;
+  reply.mutable_versions()->Reserve(static_cast<int>(read_.size()));
+  for (const Target* target : read_) reply.add_versions(target->version);
+  space_.MoveTo(reply);
 }
 
 std::vector<uint64_t> PushMessage::Deliver(Catalog& catalog) {

@@ -15,37 +15,16 @@
 #include "proto/cords.h"
 #include "proto/paramd.pb.h"
 #include "server/training/catalog.h"
+#include "server/training/reply.h"
 #include "server/training/trainer.h"
 
 namespace paramd {
 
-// A piece, and the tensor that it names.
-struct Target {
-  const v1::Piece* piece = nullptr;
-  // Null if the tensor is gone.
-  std::shared_ptr<Tensor> tensor;
-  uint64_t generation = 0;
-  // Of its weights.
-  size_t bytes = 0;
-  // The version that its weights have at least.
-  uint64_t version = 0;
-};
-
-class PullMessage {
- public:
-  absl::Status Resolve(const v1::PullRequest& request, Catalog& catalog);
-  absl::Status Read(v1::Values& reply);
-
- private:
-  std::vector<Target> targets_;
-  bool unchanged_ = true;
-};
-
 // Call the methods in order. Until Open, nothing has changed.
 class PushMessage {
  public:
-  explicit PushMessage(const v1::PushRequest& request)
-      : request_(request), reader_(request.values()) {}
+  PushMessage(const v1::PushRequest& request, const Route& route)
+      : request_(request), route_(route), reader_(request.values()) {}
 
   // Checks what needs no tensor.
   absl::Status CheckHeader() const;
@@ -87,34 +66,44 @@ class PushMessage {
   };
 
   struct Operand : Target {
-    // Its data is segments_[first_segment] up to segments_[end_segment].
-    size_t first_segment = 0;
-    size_t end_segment = 0;
+    // Of its data, as it came.
+    size_t sent_bytes = 0;
+    Segments segments;
+    // If set, the data is to be decoded or copied to here before anything looks at it.
+    std::byte* plain = nullptr;
     std::unique_ptr<Merged> merged;
     std::optional<Ticket> ticket;
     // It is for a round, and is copied rather than applied.
     bool buffered = false;
     std::vector<Parcel::Ptr> parcels;
+    absl::Status status;
+    uint64_t rows_skipped = 0;
+    uint64_t bytes_unbuffered = 0;
   };
 
   bool is_gradient() const { return request_.kind() == v1::PushRequest::GRADIENT; }
   absl::Status AddStep(const Entry& entry, const v1::Step* step);
   absl::Status CheckStep(const v1::Step& step) const;
   absl::Status CheckSizes();
-  absl::Status ReadOperand(Operand& operand);
+  void FindData();
+  absl::Status Prepare(Operand& operand) const;
   absl::Status FindNorms(Stepped& stepped, bool alone) const;
-  absl::Span<const Bytes> SegmentsOf(const Operand& operand) const;
 
   PushId id() const { return {request_.trainer(), request_.sequence()}; }
-  void Apply(Operand& operand, std::byte* copy, v1::Values& reply);
+  void Apply(Operand& operand, std::byte* copy) const;
+  void Run(Operand& operand, bool reads) const;
 
   const v1::PushRequest& request_;
+  const Route& route_;
   CordReader reader_;
   std::vector<Stepped> steps_;
   std::vector<Operand> operands_;
   std::vector<Target> pulls_;
-  std::vector<Bytes> segments_;
-  size_t reply_bytes_ = 0;
+  size_t bytes_ = 0;
+  Buffer plain_;
+  // The operands that ask for a reply, then the pulls.
+  std::vector<Target*> read_;
+  ReplySpace space_;
 };
 
 }  // namespace paramd

@@ -28,7 +28,8 @@ void InParallel(int threads, const std::function<void(int)>& work) {
 TEST(Retries, ThroughAProxyThatDropsRepliesApplyEachPushOnce) {
   const Cluster cluster(3);
   const FlakyProxy proxy(cluster.address(), /*period=*/25, /*seed=*/1);
-  Client client = Must(Client::Connect(proxy.address()));
+  Client client = Must(Client::Connect(
+      proxy.address(), {.transport = std::max(TestedTransport(), Transport::kTcp)}));
   const IdList ids = Sequence(30);
   const Floats ones(ids.size(), 1);
   // One name on each shard, so that the proxy's shard has dense weights too.

@@ -109,6 +109,7 @@ std::string Cluster::Log(int shard) const {
 }
 
 Client Cluster::Connect(ClientOptions options) const {
+  if (options.transport == Transport::kAuto) options.transport = TestedTransport();
   if (!options.log) options.log = [](std::string_view /*line*/) {};
   return Must(Client::Connect(address(), std::move(options)));
 }
@@ -157,6 +158,8 @@ std::vector<uint64_t> Cluster::Steps(const std::string& name) const {
   }
   return steps;
 }
+
+Transport TestedTransport() { return static_cast<Transport>(Setting("PARAMD_TEST_TRANSPORT", 0)); }
 
 int Setting(const char* name, int fallback) {
   const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)

@@ -98,6 +98,9 @@ class Cluster {
 // A number from the environment, which makes a soak longer, or different.
 int Setting(const char* name, int fallback);
 
+// What Cluster::Connect uses by default. tests/cluster/BUILD runs the fault tests on each.
+Transport TestedTransport();
+
 // Polls for up to a minute, and throws if it stays false.
 void Await(absl::FunctionRef<bool()> condition);
 

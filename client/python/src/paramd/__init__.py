@@ -11,6 +11,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._admin import verify_directory
+from ._arrays import shared_arrays
 from ._client import Client
 from ._config import (
     SGD,
@@ -85,6 +86,7 @@ __all__ = [
     "Uniform",
     "Version",
     "__version__",
+    "shared_arrays",
     "verify_directory",
 ]
 

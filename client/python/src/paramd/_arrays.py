@@ -1,12 +1,16 @@
 """Turns what callers give into arrays that the native module can view, with a copy only if need be."""
 
+import itertools
+import math
 import operator
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._errors import InvalidArgumentError
 
 
@@ -103,3 +107,19 @@ def store(array: NDArray[Any], given: Any) -> None:
         given.detach().copy_(sys.modules["torch"].from_numpy(array))
     else:
         given[...] = array
+
+
+def shared_arrays(like: Iterable[Any]) -> list[NDArray[Any]]:
+    """Returns zeroed arrays of the shapes and types of these, all in one buffer of shared memory.
+
+    A shard on this host reads and writes them directly, so the client copies nothing. Use the arrays
+    of one buffer in one call at a time.
+    """
+    forms = [(np.shape(array), stored_type(array)) for array in like]
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in forms]
+    starts = list(itertools.accumulate((-(-size // 64) * 64 for size in sizes), initial=0))
+    buffer = _native.shared_bytes(starts.pop())
+    return [
+        buffer[start : start + size].view(dtype).reshape(shape)
+        for (shape, dtype), size, start in zip(forms, sizes, starts, strict=True)
+    ]

@@ -3,7 +3,7 @@ import collections
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,6 +20,9 @@ type Gradients = Mapping[str, Any]
 type Wanted = Iterable[str] | Mapping[str, Any]
 """Names, or by name the ids of a table's rows and None for a dense parameter."""
 type Rates = float | dict[str, float] | None
+
+
+_TRANSPORTS = ("auto", "tcp", "grpc")
 
 
 def _from_environment(name: str) -> int | None:
@@ -77,6 +80,10 @@ class Client(Admin):
         trainers: how many the first round waits for. By default WORLD_SIZE, or else 1.
         timeout: the seconds that a call tries, through restarts and waits. By default 600.
         connect_timeout: the seconds to wait for the cluster to come up. By default 30.
+        transport: "auto" uses shared memory to a shard on this host. "tcp" rules that out, and "grpc"
+            sends everything by gRPC.
+        gradient_encoding: "bfloat16", "float16" or "int8" sends float32 gradients in fewer bytes.
+        weight_encoding: "bfloat16" or "float16" does the same for the weights that come back.
         log: gets the client's few log lines. By default they go to standard error.
     """
 
@@ -90,11 +97,21 @@ class Client(Admin):
         trainers: int | None = None,
         timeout: float | None = None,
         connect_timeout: float | None = None,
+        transport: Literal["auto", "tcp", "grpc"] = "auto",
+        gradient_encoding: Literal["bfloat16", "float16", "int8"] | None = None,
+        weight_encoding: Literal["bfloat16", "float16"] | None = None,
         log: Callable[[str], object] | None = None,
     ) -> None:
         self.rank = _from_environment("RANK") if rank is None else rank
         self.trainers = _from_environment("WORLD_SIZE") if trainers is None else trainers
+        if transport not in _TRANSPORTS:
+            raise InvalidArgumentError(
+                f"transport is {transport!r}; it must be one of {_TRANSPORTS}"
+            )
         settings = {
+            "transport": _TRANSPORTS.index(transport),
+            "gradient_encoding": gradient_encoding,
+            "weight_encoding": weight_encoding,
             "job": os.environ.get("PARAMD_JOB") or None if job is None else job,
             "name": name,
             "rank": self.rank,

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
+from ._arrays import shared_arrays
 from ._client import Client
 from ._config import Mode, OptimizerConfig, Sync
 from ._errors import DataLossError, InvalidArgumentError, NotFoundError, RestoredError
@@ -80,6 +81,7 @@ class Optimizer(torch.optim.Optimizer):
         if not self.param_groups:
             raise ValueError("the optimizer has no parameters")
         self._buffers.create()
+        _move_to_shared_memory(list(self._versions))
         self._holder = self._names[self.param_groups[0]["params"][0]][0]
         self.steps, self.record = 0, None
         self.pull()
@@ -249,6 +251,22 @@ class Optimizer(torch.optim.Optimizer):
             if self.client.describe(table.name).lost:
                 raise error
         self._read_record()
+
+
+def _move_to_shared_memory(parameters: list[Tensor]) -> None:
+    """Lets shards on this host write new weights straight into the model."""
+    movable = [
+        p
+        for p in parameters
+        if p.is_cpu
+        and p.is_contiguous()
+        and p.dtype in (torch.float32, torch.float64)
+        # Not one that is a view, or that other processes share already.
+        and p.untyped_storage().nbytes() == p.nbytes
+        and not p.is_shared()
+    ]
+    for parameter, array in zip(movable, shared_arrays(movable), strict=True):
+        parameter.data = torch.from_numpy(array).copy_(parameter.detach())
 
 
 class _Buffers:

@@ -1,0 +1,173 @@
+// Exchange itself, for TLS and for proxies that know only gRPC.
+//
+// Operands are lent to gRPC, not copied. At a deadline, breaking the connection gets them back.
+
+#include <sys/eventfd.h>
+
+#include <deque>
+
+#include "absl/strings/str_cat.h"
+#include "client/internal/pipe.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/impl/proto_utils.h"
+#include "proto/connection.h"
+#include "proto/cords.h"
+#include "proto/transport.h"
+
+namespace paramd::internal {
+namespace {
+
+// Less than this is quicker to copy than to lend.
+constexpr size_t kLendBytes = size_t{2} << 10;
+
+class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest, v1::Values> {
+ public:
+  GrpcPipe(Connection connection, Descriptor doorbell)
+      : connection_(std::move(connection)), doorbell_(std::move(doorbell)) {
+    grpc::TemplatedGenericStub<v1::ExchangeRequest, v1::Values>(connection_.channel())
+        .PrepareBidiStreamingCall(&context_, path_, {}, this);
+    AddHold();  // Writes start outside the reactions.
+    StartRead(&incoming_);
+    StartCall();
+  }
+
+  ~GrpcPipe() override {
+    connection_.Break();
+    context_.TryCancel();
+    ReleaseHold();
+    mu_.LockWhen(absl::Condition(&ended_));
+    mu_.unlock();
+    Settle();
+  }
+
+  absl::StatusOr<bool> Advance(Flow& flow) override {
+    eventfd_t rings = 0;
+    eventfd_read(doorbell_.get(), &rings);
+    News news;
+    {
+      const absl::MutexLock lock(mu_);
+      news = {std::exchange(news_.replies, {}), news_.writing, news_.closed, news_.status};
+    }
+    if (!news.writing) outgoing_.Clear();
+    for (const v1::Values& reply : news.replies) RETURN_IF_ERROR(Deliver(reply, flow));
+    if (news.status && !flow.done()) return *news.status;
+    if (news.closed) ReleaseHold();
+    const Message* message = news.writing || news.closed ? nullptr : flow.TakeNext();
+    if (message != nullptr) Send(*message);
+    return !news.replies.empty();
+  }
+
+  pollfd Awaits() const override { return {doorbell_.get(), POLLIN}; }
+
+  void Settle() override {
+    // gRPC can let go a moment after the reply, on one of its own threads.
+    const auto written = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return !news_.writing; };
+    const auto returned = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return lent_ == 0; };
+    mu_.LockWhen(absl::Condition(&written));
+    mu_.unlock();
+    outgoing_.Clear();
+    const absl::MutexLock lock(mu_, absl::Condition(&returned));
+  }
+
+ private:
+  struct News {
+    std::deque<v1::Values> replies;
+    bool writing = false;
+    bool closed = false;
+    std::optional<absl::Status> status;
+  };
+
+  static absl::Status Deliver(const v1::Values& reply, Flow& flow) {
+    const Message* message = flow.Awaited();
+    if (message == nullptr) return Misfit();
+    if (Exchange::HasValues(reply)) {
+      if (reply.values().size() != message->OutputBytes()) return Misfit();
+      CordReader reader(reply.values());
+      for (const MutableBytes output : message->outputs) reader.CopyTo(output);
+    }
+    flow.Accept(reply);
+    return absl::OkStatus();
+  }
+
+  void Send(const Message& message) {
+    outgoing_ = *message.request;
+    absl::Cord values;
+    int lent = 0;
+    for (const Bytes operand : message.operands) {
+      if (operand.size() < kLendBytes) {
+        values.Append(AsText(operand));
+        continue;
+      }
+      ++lent;
+      values.Append(absl::MakeCordFromExternal(AsText(operand), [this] {
+        const absl::MutexLock lock(mu_);
+        --lent_;
+      }));
+    }
+    if (!values.empty()) outgoing_.mutable_push()->set_values(std::move(values));
+    {
+      const absl::MutexLock lock(mu_);
+      lent_ += lent;
+      news_.writing = true;
+    }
+    StartWrite(&outgoing_);
+  }
+
+  void ReleaseHold() {
+    if (std::exchange(held_, false)) RemoveHold();
+  }
+
+  void Tell(absl::FunctionRef<void(News&)> change) {
+    const absl::MutexLock lock(mu_);
+    change(news_);
+    ended_ = news_.status.has_value();
+    eventfd_write(doorbell_.get(), 1);
+  }
+
+  void OnWriteDone(bool ok) override {
+    // After a failure the read ends too, and nothing more may be written.
+    Tell([&](News& news) {
+      news.writing = false;
+      news.closed |= !ok;
+    });
+  }
+
+  void OnReadDone(bool ok) override {
+    Tell([&](News& news) {
+      if (ok) news.replies.push_back(std::move(incoming_));
+      news.closed |= !ok;
+    });
+    if (ok) StartRead(&incoming_);
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    Tell([&](News& news) {
+      news.status = status.ok() ? absl::UnavailableError("the stream ended") : FromGrpc(status);
+    });
+  }
+
+  const std::string path_ = absl::StrCat(kMethodPrefix, "Paramd/Exchange");
+  const Connection connection_;
+  const Descriptor doorbell_;
+  grpc::ClientContext context_;
+  bool held_ = true;
+  v1::Values incoming_;
+
+  absl::Mutex mu_;
+  News news_ ABSL_GUARDED_BY(mu_);
+  bool ended_ ABSL_GUARDED_BY(mu_) = false;
+  int lent_ ABSL_GUARDED_BY(mu_) = 0;
+  v1::ExchangeRequest outgoing_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(const Session& session, uint32_t shard,
+                                                   absl::Time deadline) {
+  ASSIGN_OR_RETURN(Connection connection, Connection::Open(session.address(shard), deadline));
+  Descriptor doorbell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!doorbell.valid()) return absl::UnavailableError("the process is out of file descriptors");
+  return std::make_unique<GrpcPipe>(std::move(connection), std::move(doorbell));
+}
+
+}  // namespace paramd::internal

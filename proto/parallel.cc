@@ -1,0 +1,91 @@
+#include "proto/parallel.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "absl/base/no_destructor.h"
+#include "absl/synchronization/mutex.h"
+
+namespace paramd {
+namespace {
+
+// Less is done before a helper has woken.
+constexpr size_t kLeastBytes = size_t{2} << 20;
+// More are bound by memory.
+constexpr int kMostThreads = 8;
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+struct Task {
+  void Run() {
+    for (size_t i = next++; i < count; i = next++) work(i);
+  }
+
+  const size_t count;
+  const absl::FunctionRef<void(size_t)> work;
+  std::atomic<size_t> next = 0;
+  std::atomic<int> helpers = 0;
+};
+
+class Pool {
+ public:
+  Pool() {
+    for (int i = 1; i < std::min(UsableCores(), kMostThreads); ++i)
+      std::thread([this] { Help(); }).detach();
+  }
+
+  void Run(Task& task) {
+    Task* free = nullptr;
+    {
+      const absl::MutexLock lock(mu_);
+      free = std::exchange(task_, task_ == nullptr ? &task : task_);
+    }
+    task.Run();
+    if (free != nullptr) return;
+    {
+      const absl::MutexLock lock(mu_);
+      task_ = nullptr;
+    }
+    while (task.helpers > 0) sched_yield();
+  }
+
+ private:
+  void Help() {
+    const auto has_work = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      return task_ != nullptr && task_->next < task_->count;
+    };
+    while (true) {
+      Task* task = nullptr;
+      {
+        const absl::MutexLock lock(mu_, absl::Condition(&has_work));
+        task = task_;
+        ++task->helpers;
+      }
+      task->Run();
+      --task->helpers;
+    }
+  }
+
+  absl::Mutex mu_;
+  Task* task_ ABSL_GUARDED_BY(mu_) = nullptr;
+};
+
+}  // namespace
+
+void ParallelFor(size_t count, size_t bytes, absl::FunctionRef<void(size_t)> work) {
+  if (count < 2 || bytes < kLeastBytes || UsableCores() < 2) {
+    for (size_t i = 0; i < count; ++i) work(i);
+    return;
+  }
+  static absl::NoDestructor<Pool> pool;
+  Task task{count, work};
+  pool->Run(task);
+}
+
+}  // namespace paramd

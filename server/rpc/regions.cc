@@ -1,0 +1,58 @@
+#include "server/rpc/regions.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <atomic>
+
+namespace paramd {
+namespace {
+
+// Of address space, for all pipes together. The process has 128 TiB.
+constexpr uint64_t kMostMappedBytes = uint64_t{16} << 40;
+std::atomic<uint64_t> mapped_bytes = 0;
+
+}  // namespace
+
+Regions::~Regions() {
+  for (const MutableBytes region : mapped_) {
+    munmap(region.data(), region.size());
+    mapped_bytes -= region.size();
+  }
+}
+
+absl::Status Regions::Map(const Descriptor& file) {
+  // To touch a page that is gone, or a huge page that cannot be had, would raise SIGBUS.
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  struct statfs system{};
+  struct stat status{};
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(file.get(), &system) != 0 ||
+      system.f_type != TMPFS_MAGIC || fstat(file.get(), &status) != 0) {
+    return absl::InvalidArgumentError(
+        "shared memory must come from memfd_create, and have F_SEAL_SHRINK");
+  }
+  const auto size = static_cast<uint64_t>(status.st_size);
+  if (mapped_.size() == kMaxRegions ||
+      size > kMostMappedBytes - std::min<uint64_t>(mapped_bytes, kMostMappedBytes)) {
+    return absl::UnavailableError("the shard has too much shared memory mapped");
+  }
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return absl::InvalidArgumentError("the shared memory cannot be mapped");
+  mapped_.emplace_back(static_cast<std::byte*>(memory), size);
+  mapped_bytes += size;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<MutableBytes> Regions::View(const Extent& extent) const {
+  if (extent.region < mapped_.size()) {
+    const MutableBytes region = mapped_[extent.region];
+    if (extent.offset <= region.size() && extent.size <= region.size() - extent.offset)
+      return region.subspan(extent.offset, extent.size);
+  }
+  return absl::InvalidArgumentError("an extent lies outside the shared memory");
+}
+
+}  // namespace paramd
