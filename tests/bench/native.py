@@ -10,6 +10,7 @@ import numpy as np
 BUILD = Path(os.environ["PARAMD_BUILD"])
 steps = ctypes.CDLL(BUILD / "tests/bench/libsteps.so")
 steps.bench_open.restype = ctypes.c_void_p
+steps.bench_prepare_shared.restype = ctypes.POINTER(ctypes.c_float)
 paddle = ctypes.CDLL(BUILD / "optimizer/paddle/libpaddle_optimizer.so")
 paddle.paddle_create_optimizer.restype = ctypes.c_void_p
 
@@ -25,8 +26,11 @@ def convert(argument):
 class Bench:
     """`bench.NAME(...)` calls bench_NAME. Arrays must outlive the steps that use them."""
 
-    def __init__(self, address=None):
-        self.handle = ctypes.c_void_p(steps.bench_open(address and address.encode()))
+    def __init__(self, address=None, transport="auto", encoding=None):
+        numbers = ["auto", "tcp", "grpc"].index(transport), [None, "bfloat16"].index(encoding)
+        self.handle = ctypes.c_void_p(
+            steps.bench_open(address and address.encode(), *map(convert, numbers))
+        )
         self.step = functools.partial(steps.bench_step, self.handle)
 
     def __enter__(self):

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,9 @@ import state  # noqa: E402
 import training  # noqa: E402
 import workloads as w  # noqa: E402
 from local_cluster import LocalCluster  # noqa: E402
+
+# The workloads of python_steps.py that make a table of their own, and their shard counts.
+IN_PYTHON = {"resnet": [1], "growth": [1], "width": [1, 3, 8], "verbs": [1]}
 
 
 def parse(lines):
@@ -41,11 +45,11 @@ def peer(*arguments):
 
 
 @contextlib.contextmanager
-def daemon():
+def daemon(shards=1):
     flags = ["--snapshot-interval=0", "--log-level=debug"]
     with (
         tempfile.TemporaryDirectory() as directory,
-        LocalCluster(Path(directory), 1, flags) as cluster,
+        LocalCluster(Path(directory), shards, flags) as cluster,
     ):
         yield cluster
 
@@ -83,20 +87,86 @@ def median(results):
     return result["median_ms"]
 
 
-def bench_training(workload, rounds):
-    def on_paramd():
-        with daemon() as cluster:
-            return ours(training.run_paramd, cluster, workload)
+def in_python(cluster, *arguments):
+    """In a process of its own, which has PyTorch, and no second copy of the C++ client."""
+    command = [
+        os.environ["ORACLE_PYTHON"],
+        HERE / "python_steps.py",
+        cluster.address,
+        cluster.processes[0].pid,
+        *arguments,
+    ]
+    return subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
-    results, *rivals = best_of(
+
+def contenders(workload, transport, *variants):
+    """paramd from C++, from Python, and from C++ with each of `variants`."""
+
+    def on_daemon(run):
+        def contender():
+            with daemon() as cluster:
+                return run(cluster)
+
+        return contender
+
+    def native(**options):
+        return on_daemon(
+            lambda c: ours(
+                lambda: training.run_paramd(c, workload, **{"transport": transport} | options)
+            )
+        )
+
+    python = on_daemon(lambda c: parse(in_python(c, workload, transport)))
+    return [native(), python, *(native(**variant) for variant in variants)]
+
+
+def row_of(workload, results, python, rival):
+    (result,) = results.values()
+    ms = result["median_ms"]
+    return [workload, ms, f"{result['p99_ms'] / ms:.2f}", median(python), versus(median(rival), ms)]
+
+
+def bench_tcp(workload, rounds):
+    halved = [{"encoding": "bfloat16"}] if workload == "dense_large" else []
+    results, python, grpc, *narrow, tensorflow, torch, floor = best_of(
         rounds,
-        on_paramd,
+        *contenders(workload, "tcp", {"transport": "grpc"}, *halved),
         lambda: peer("tensorflow_ps", workload),
         lambda: peer("torch_rpc", "tcp", workload),
         lambda: ours(training.run_floor, workload),
     )
-    ratios = (versus(median(rival), median(results)) for rival in rivals)
-    return [workload, median(results), results["tcp", workload]["p99_ms"], *ratios]
+    return [
+        *row_of(workload, results, python, tensorflow),
+        versus(median(torch), median(results)),
+        median(floor),
+        median(grpc),
+        f"{median(narrow[0]):.4g} ({median(tensorflow) / median(narrow[0]):.2f}x)"
+        if narrow
+        else "",
+    ]
+
+
+def bench_one_host(workload, rounds):
+    buffers = [{"shared": True}] if workload in w.DENSE else []
+    results, python, *shared, torch = best_of(
+        rounds,
+        *contenders(workload, "auto", *buffers),
+        lambda: peer("torch_rpc", "local", workload),
+    )
+    return [
+        *row_of(workload, results, python, torch),
+        f"{median(shared[0]):.4g} ({median(torch) / median(shared[0]):.2f}x)" if shared else "",
+    ]
+
+
+def bench_trainers(mode):
+    rates = []
+    for trainers in (1, 4, 16):
+        with daemon() as cluster:
+            rates.append(training.gradients_per_second(cluster, mode, trainers))
+    return [mode, *rates, f"{rates[-1] / max(rates):.0%}"]
 
 
 def bench_kernels(workload, rounds):
@@ -152,7 +222,14 @@ def bench_snapshots(sizes):
 
 
 def main():
-    everything = [*w.SERVER_WORKLOADS, *w.KERNELS, "table_memory", "snapshot"]
+    everything = [
+        *w.SERVER_WORKLOADS,
+        "trainers",
+        *IN_PYTHON,
+        *w.KERNELS,
+        "table_memory",
+        "snapshot",
+    ]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument(
         "workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(everything)} [all]"
@@ -161,18 +238,39 @@ def main():
         "--gib", type=int, nargs="+", default=[1, 8], help="the snapshots' sizes [1 8]"
     )
     parser.add_argument("--rounds", type=int, default=3, help="of which the best counts [3]")
+    parser.add_argument("--only", choices=["host", "tcp"], help="one of the two transports [both]")
     arguments = parser.parse_args()
     chosen = arguments.workloads or everything
     if unknown := set(chosen) - set(everything):
         parser.error(f"there is no workload {unknown.pop()}")
 
-    if rows := [
-        bench_training(workload, arguments.rounds)
-        for workload in chosen
-        if workload in w.SERVER_WORKLOADS
-    ]:
-        header = ["workload", "paramd", "p99", "TensorFlow", "PyTorch RPC", "raw sockets"]
-        table("Over TCP: ms per step, and how many times faster paramd is", header, rows)
+    served = [workload for workload in chosen if workload in w.SERVER_WORKLOADS]
+    first = ["workload", "paramd", "p99 / median", "from Python"]
+    if served and arguments.only != "tcp":
+        rows = [bench_one_host(workload, arguments.rounds) for workload in served]
+        table(
+            "On one host: ms per step, and how many times as fast paramd is",
+            [*first, "PyTorch RPC", "in shared buffers"],
+            rows,
+        )
+    if served and arguments.only != "host":
+        rows = [bench_tcp(workload, arguments.rounds) for workload in served]
+        table(
+            "Over TCP: the same",
+            [*first, "TensorFlow", "PyTorch RPC", "raw sockets", "by gRPC", "in bfloat16"],
+            rows,
+        )
+    if "trainers" in chosen:
+        table(
+            "Gradients per second",
+            ["mode", "1 trainer", "4", "16", "16, of the best"],
+            [bench_trainers(mode) for mode in ("async", "sync")],
+        )
+    for workload in (workload for workload in IN_PYTHON if workload in chosen):
+        for shards in IN_PYTHON[workload]:
+            with daemon(shards) as cluster:
+                title, header, *rows = json.loads(in_python(cluster, workload, "auto"))
+            table(f"{title}, on {shards} shard{'s' * (shards > 1)}", header, rows)
     if rows := [
         row
         for workload in chosen

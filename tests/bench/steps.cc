@@ -1,11 +1,14 @@
 // The timed steps, as C functions, so that the peers' own harness can check, pin and time them.
 // Each calls the C++ interface as a trainer would. A failure ends the process.
 
+#include <atomic>
+#include <barrier>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/log/check.h"
@@ -23,6 +26,7 @@ struct Bench {
   std::optional<Client> client;
   // Set by whichever function prepared the workload.
   std::function<void()> step;
+  std::optional<SharedBuffer> shared;
 };
 
 v1::OptimizerConfig ConfigOf(const char* text) {
@@ -38,9 +42,14 @@ absl::Span<float> Floats(float* data, size_t size) { return {data, size}; }
 // NOLINTBEGIN(misc-use-internal-linkage, readability-identifier-naming)
 extern "C" {
 
-Bench* bench_open(const char* address) {
+Bench* bench_open(const char* address, size_t transport, size_t encoding) {
   auto bench = std::make_unique<Bench>();
-  if (address != nullptr) bench->client = Client::Connect(address).value();
+  if (address != nullptr)
+    bench->client =
+        Client::Connect(address, {.transport = static_cast<Transport>(transport),
+                                  .gradient_encoding = static_cast<v1::Encoding>(encoding),
+                                  .weight_encoding = static_cast<v1::Encoding>(encoding)})
+            .value();
   return bench.release();
 }
 
@@ -65,6 +74,45 @@ void bench_prepare_dense(Bench* bench, size_t count, size_t size, float** gradie
     outputs.emplace_back(absl::StrCat("w", i), Floats(weights[i], size));
   }
   bench->step = [=] { CHECK_OK(bench->client.value().PushPull(inputs, outputs)); };
+}
+
+// The same in shared buffers, which start with the gradients. Returns the weights.
+float* bench_prepare_shared(Bench* bench, size_t count, size_t size, float** gradients) {
+  if (!bench->shared)
+    bench->shared = SharedBuffer::Allocate(2 * count * size * sizeof(float)).value();
+  float* const all = bench->shared->As<float>().data();
+  std::vector<float*> arrays(2 * count);
+  for (size_t i = 0; i < arrays.size(); ++i) arrays[i] = all + (i * size);
+  for (size_t i = 0; i < count; ++i) std::copy_n(gradients[i], size, arrays[i]);
+  bench_prepare_dense(bench, count, size, arrays.data(), &arrays[count]);
+  return arrays[count];
+}
+
+// Each of `trainers` threads push-pulls w0, w1 and so on. Returns how many pushes they have made.
+size_t bench_crowd(Bench* /*bench*/, const char* address, size_t trainers, size_t count,
+                   size_t size, size_t milliseconds) {
+  std::atomic<size_t> pushes = 0;
+  std::barrier ready(static_cast<ptrdiff_t>(trainers));
+  std::vector<std::jthread> threads;
+  threads.reserve(trainers);
+  for (uint32_t rank = 0; rank < trainers; ++rank) {
+    threads.emplace_back([&, rank] {
+      Bench own{
+          Client::Connect(address, {.rank = rank, .trainers = static_cast<uint32_t>(trainers)})
+              .value()};
+      std::vector<std::vector<float>> memory(2 * count, std::vector<float>(size, 0.5F));
+      std::vector<float*> arrays(memory.size());
+      std::ranges::transform(memory, arrays.begin(),
+                             [](std::vector<float>& array) { return array.data(); });
+      bench_prepare_dense(&own, count, size, arrays.data(), &arrays[count]);
+      own.step();
+      ready.arrive_and_wait();
+      const absl::Time end = absl::Now() + absl::Milliseconds(milliseconds);
+      for (own.step(); absl::Now() < end; own.step()) ++pushes;
+    });
+  }
+  threads.clear();
+  return pushes;
 }
 
 void bench_assign_rows(Bench* bench, const uint64_t* ids, size_t count, size_t dim, float* rows) {

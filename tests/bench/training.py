@@ -13,30 +13,48 @@ ADAGRAD = f"adagrad {{ lr: {w.ADAGRAD_LR} initial_accumulator_value: {w.ADAGRAD_
 ECHO_BYTES = 256 << 10
 
 
-def run_paramd(cluster, workload):
+def run_paramd(cluster, workload, transport="auto", encoding=None, shared=False):
     pid = cluster.processes[0].pid
-    with Bench(cluster.address) as bench:
+    with Bench(cluster.address, transport, encoding) as bench:
         if workload == "sparse":
-            w.run_sparse("paramd", "tcp", sparse_step(bench), pid)
+            w.run_sparse("paramd", transport, sparse_step(bench), pid)
         else:
-            w.run_dense("paramd", "tcp", workload, dense_step(bench, workload), pid)
+            step = dense_step(bench, workload, shared)
+            w.run_dense("paramd", transport, workload, step, pid, w.TOLERANCES[encoding])
 
 
-def dense_step(bench, workload):
-    count, size = w.DENSE[workload]
+def create_dense(bench, count, size, mode=""):
     weights = [w.aligned(row) for row in w.weights(count, size)]
     for i, values in enumerate(weights):
-        bench.create(f"name: 'w{i}' shape: {size} optimizer {{ adam {{}} }}", values, size)
+        bench.create(f"name: 'w{i}' shape: {size} optimizer {{ adam {{}} }} {mode}", values, size)
+    return weights
+
+
+def dense_step(bench, workload, shared):
+    count, size = w.DENSE[workload]
+    weights = create_dense(bench, count, size)
     prepared = None
 
     def step(gradients):
-        nonlocal prepared
-        if gradients is not prepared:
-            bench.prepare_dense(count, size, prepared := gradients, weights)
+        nonlocal prepared, weights
+        if gradients is not prepared and shared:
+            weights = np.ctypeslib.as_array(
+                bench.prepare_shared(count, size, gradients), (count, size)
+            )
+        elif gradients is not prepared:
+            bench.prepare_dense(count, size, gradients, weights)
+        prepared = gradients
         bench.step()
         return weights
 
     return step
+
+
+def gradients_per_second(cluster, mode, trainers):
+    """Each gradient is 64 tensors of 4,096, pushed and pulled under Adam."""
+    with Bench(cluster.address) as bench:
+        create_dense(bench, 64, 4096, f"mode {{ kind: {mode.upper()} }}")
+        return bench.crowd(cluster.address, trainers, 64, 4096, int(w.SECONDS * 1000)) / w.SECONDS
 
 
 def sparse_step(bench):
