@@ -7,7 +7,9 @@ _LIBRARIES = {
         "absl_cord",
         "absl_flat_hash_map",
         "absl_flat_hash_set",
+        "absl_log_globals",
         "absl_log_initialize",
+        "absl_log_sink_registry",
         "absl_random_random",
         "absl_statusor",
         "absl_str_format",
@@ -18,15 +20,18 @@ _LIBRARIES = {
     "grpc_reflection": ["grpc++"],
     "gtest": ["gmock_main"],
     "highway": ["libhwy"],
+    "httplib": ["openssl"],
     "indicators": [],
     "json": [],
+    "openssl": ["libcrypto"],
+    "prometheus": [],
     "protobuf": ["protobuf"],
     "spdlog": ["spdlog"],
     "xxhash": ["libxxhash"],
 }
 
 # Libraries that pkg-config does not know.
-_UNLISTED = {"grpc_reflection": ["-lgrpc++_reflection"]}
+_UNLISTED = {"prometheus": ["-lprometheus-cpp-core"], "grpc_reflection": ["-lgrpc++_reflection"]}
 
 _DEFINES = {"spdlog": ["SPDLOG_COMPILED_LIB", "SPDLOG_FMT_EXTERNAL"]}
 

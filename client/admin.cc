@@ -63,7 +63,8 @@ absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view a
   ASSIGN_OR_RETURN(const Address given, Address::Parse(address));
   v1::StatusRequest request;
   ASSIGN_OR_RETURN(*request.mutable_caller(), Session::MakeCaller(options));
-  Link link(given.ToString());
+  ASSIGN_OR_RETURN(const Credentials credentials, Session::OpenCredentials(options));
+  Link link(given.ToString(), credentials);
   v1::ShardStatus first;
   RETURN_IF_ERROR(Session::Retry(link, given.ToString(), "Admin/GetStatus", request,
                                  absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
@@ -72,7 +73,7 @@ absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view a
     v1::ShardStatus status;
     if (shard == first.shard()) return first;
     const absl::Status asked =
-        Link(first.shards(static_cast<int>(shard)))
+        Link(first.shards(static_cast<int>(shard)), credentials)
             .Call("Admin/GetStatus", request, absl::Now() + kStatusTimeout, status);
     if (!asked.ok()) status.set_detail(asked.message());
     status.set_shard(shard);

@@ -24,6 +24,10 @@ struct ClientOptions {
   std::string job{kDefaultJob};
   // Names this trainer in errors, logs and snapshots. By default "HOST:PID".
   std::string name;
+  // A directory with ca.crt for TLS, a token, and tls.crt and tls.key for mutual TLS. By default
+  // the one that PARAMD_CREDENTIALS names, if any.
+  std::optional<std::string> credentials;
+
   // Which of the job's trainers this is. Rounds sum gradients in the order of their ranks, which
   // makes a run reproducible, and records are kept by rank.
   std::optional<uint32_t> rank;

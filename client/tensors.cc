@@ -35,6 +35,8 @@ NewTensor SharedName(std::string name, const v1::Definition& target) {
   tensor.definition.clear_optimizer();
   tensor.definition.clear_init();
   tensor.definition.clear_mode();
+  tensor.definition.clear_admit_after();
+  tensor.definition.clear_expire_after();
   return tensor;
 }
 

@@ -25,6 +25,12 @@ absl::Status CheckShape(const v1::Definition& definition) {
     return absl::InvalidArgumentError(
         absl::StrFormat("dim is %d; it must be in [1, %d]", definition.dim(), kMaxDim));
   }
+  if ((definition.admit_after() > 0 || definition.expire_after() > 0) &&
+      (!definition.has_dim() ||
+       definition.optimizer().rule_case() == v1::OptimizerConfig::RULE_NOT_SET)) {
+    return absl::InvalidArgumentError(
+        "admit_after and expire_after are for a table with an optimizer");
+  }
   if (definition.shape_size() > kMaxRank) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the shape has %d dimensions; the limit is %d", definition.shape_size(), kMaxRank));

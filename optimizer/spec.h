@@ -29,8 +29,22 @@ struct Spec {
   size_t StoredBytes(size_t elements) const {
     return (elements * layout.element_bytes) + optimizer.StateBytes(elements);
   }
-  // A row of a table with its id and its optimizer state, in memory and in a state stream.
-  size_t StoredRowBytes() const { return sizeof(uint64_t) + StoredBytes(layout.dim); }
+  // A row of a table, in memory and in a state stream: its id, its weights and its optimizer state.
+  // In block kCounts, an id that is not yet admitted, and a uint32 count. If rows expire, each ends
+  // with the step that last wrote it.
+  static constexpr uint32_t kCounts = 1;
+  size_t StoredRowBytes(uint32_t block = 0) const {
+    return sizeof(uint64_t) + (block == kCounts ? sizeof(uint32_t) : StoredBytes(layout.dim)) +
+           (expires() ? sizeof(uint64_t) : 0);
+  }
+  bool expires() const { return definition.expire_after() > 0; }
+  bool counts() const { return definition.admit_after() > 1; }
+  // Whether a stored row is as if it had never been written, once the table has taken `steps`.
+  bool HasExpired(Bytes row, uint64_t steps) const {
+    if (!expires()) return false;
+    return steps - std::min(steps, ReadUnaligned<uint64_t>(row.end() - sizeof(uint64_t))) >=
+           definition.expire_after();
+  }
   // A block's weights, and perhaps its optimizer state.
   size_t BlockBytes(uint64_t block, bool with_state) const {
     return with_state ? StoredBytes(layout.BlockElements(block)) : layout.BlockBytes(block);

@@ -27,17 +27,24 @@ proto_library_cc(
     ],
 )
 
-[proto_library_cc(
-    name = name,
+proto_library_cc(
+    name = "admin",
     imports = [
         "optimizer",
         "paramd",
         "state",
     ],
-) for name in [
-    "admin",
-    "peer",
-]]
+)
+
+proto_library_cc(
+    name = "peer",
+    imports = [
+        "admin",
+        "optimizer",
+        "paramd",
+        "state",
+    ],
+)
 
 # For tools that compile outside Bazel.
 filegroup(
@@ -105,6 +112,13 @@ cc_library(
 )
 
 cc_library(
+    name = "credentials",
+    srcs = ["credentials.cc"],
+    hdrs = ["credentials.h"],
+    deps = [":stream"],
+)
+
+cc_library(
     name = "transport",
     srcs = [
         "connection.cc",
@@ -121,7 +135,7 @@ cc_library(
         "transport.h",
     ],
     deps = [
-        ":stream",
+        ":credentials",
         "@conda//:absl",
         "@conda//:grpc",
         "@conda//:protobuf",

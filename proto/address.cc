@@ -1,5 +1,7 @@
 #include "proto/address.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -27,6 +29,18 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
         kDefaultAddress));
   }
   return Address{absl::AsciiStrToLower(host), static_cast<uint16_t>(port)};
+}
+
+bool IsLoopback(const std::string& host) {
+  in_addr four{};
+  return host == "::1" || (inet_pton(AF_INET, host.c_str(), &four) == 1 &&
+                           ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+absl::Status CannotListen(std::string_view address) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot listen on ", address,
+                   ": the port is already in use, or this user or host may not use it"));
 }
 
 std::string Address::ToString() const {

@@ -28,6 +28,11 @@ struct Address {
   uint16_t port = 0;
 };
 
+// Whether a host is a numeric address that only this machine can reach.
+bool IsLoopback(const std::string& host);
+
+absl::Status CannotListen(std::string_view address);
+
 }  // namespace paramd
 
 #endif  // PARAMD_PROTO_ADDRESS_H_

@@ -8,21 +8,65 @@
 
 #include "absl/time/clock.h"
 #include "grpcpp/create_channel_posix.h"
+#include "grpcpp/security/credentials.h"
 #include "proto/socket.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
 
 namespace paramd {
 
-absl::StatusOr<Connection> Connection::Open(const Address& address, absl::Time deadline) {
+namespace {
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TlsOf(const Credentials& credentials) {
+  grpc::SslCredentialsOptions files;
+  ASSIGN_OR_RETURN(files.pem_root_certs, credentials.Read(Credentials::kAuthority));
+  // gRPC would take an empty list for the system's.
+  if (files.pem_root_certs.empty())
+    return absl::UnavailableError("the file of authorities is empty");
+  if (credentials.has_certificate()) {
+    ASSIGN_OR_RETURN(files.pem_cert_chain, credentials.Read(Credentials::kCertificate));
+    ASSIGN_OR_RETURN(files.pem_private_key, credentials.Read(Credentials::kKey));
+    // gRPC aborts on half a pair.
+    if (files.pem_cert_chain.empty() || files.pem_private_key.empty())
+      return absl::UnavailableError("the certificate or its key is empty");
+  }
+  return grpc::SslCredentials(files);
+}
+
+// A file can be missing for a moment while it is replaced.
+absl::Status Transient(const absl::Status& status) {
+  return absl::UnavailableError(absl::StrCat("cannot read the credentials: ", status.message()));
+}
+
+}  // namespace
+
+absl::Status Connection::Sign(const Credentials& credentials, grpc::ClientContext& context) {
+  const absl::StatusOr<std::string> token = credentials.Token();
+  if (!token.ok()) return Transient(token.status());
+  if (!token->empty())
+    context.AddMetadata(std::string(kTokenHeader), absl::StrCat(kTokenPrefix, *token));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Connection> Connection::Open(const Address& address, const Credentials& credentials,
+                                            absl::Time deadline) {
   ASSIGN_OR_RETURN(Descriptor socket,
                    ConnectSocket(address, std::min(deadline, absl::Now() + absl::Seconds(2))));
   Connection connection;
   connection.socket_ = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
   if (!connection.socket_.valid())
     return absl::UnavailableError("the process is out of file descriptors");
-  connection.channel_ = grpc::CreateCustomInsecureChannelFromFd(
-      address.ToString(), socket.Release(), ChannelSettings());
+  grpc::ChannelArguments settings = ChannelSettings();
+  if (!credentials.has_tls()) {
+    connection.channel_ =
+        grpc::CreateCustomInsecureChannelFromFd(address.ToString(), socket.Release(), settings);
+    return connection;
+  }
+  const absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> tls = TlsOf(credentials);
+  if (!tls.ok()) return Transient(tls.status());
+  // The name that the shard's certificate must have.
+  settings.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address.ToString());
+  connection.channel_ = grpc::experimental::CreateChannelFromFd(socket.Release(), *tls, settings);
   return connection;
 }
 

@@ -6,7 +6,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
 #include "proto/address.h"
+#include "proto/credentials.h"
 #include "proto/stream/descriptor.h"
 
 namespace paramd {
@@ -19,7 +21,11 @@ namespace paramd {
 class Connection {
  public:
   // Fails with UNAVAILABLE. A silent host gets two seconds at most.
-  static absl::StatusOr<Connection> Open(const Address& address, absl::Time deadline);
+  static absl::StatusOr<Connection> Open(const Address& address, const Credentials& credentials,
+                                         absl::Time deadline);
+
+  // Adds the token, as it is now.
+  static absl::Status Sign(const Credentials& credentials, grpc::ClientContext& context);
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
 

@@ -34,6 +34,8 @@ struct Frame {
   uint32_t code = 0;
   uint32_t message_bytes = 0;
   uint32_t value_bytes = 0;
+  // Of a request: the most values that its reply may have.
+  uint32_t reply_bytes = 0;
   uint16_t inputs = 0;
   uint16_t outputs = 0;
 };

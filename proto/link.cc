@@ -22,7 +22,10 @@ struct Link::State {
   bool closed ABSL_GUARDED_BY(mu) = false;
 };
 
-Link::Link(std::string address) : address_(std::move(address)), state_(std::make_unique<State>()) {}
+Link::Link(std::string address, Credentials credentials)
+    : address_(std::move(address)),
+      credentials_(std::move(credentials)),
+      state_(std::make_unique<State>()) {}
 
 Link::~Link() = default;
 
@@ -31,6 +34,7 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
                         const std::function<bool()>& interrupted) {
   State& state = *state_;
   grpc::ClientContext context;
+  RETURN_IF_ERROR(Connection::Sign(credentials_, context));
   if (deadline != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline));
   std::shared_ptr<const Connection> connection;
   {
@@ -39,7 +43,7 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   }
   if (connection == nullptr || connection->IsBroken()) {
     ASSIGN_OR_RETURN(const Address address, Address::Parse(address_));
-    ASSIGN_OR_RETURN(Connection opened, Connection::Open(address, deadline));
+    ASSIGN_OR_RETURN(Connection opened, Connection::Open(address, credentials_, deadline));
     connection = std::make_shared<Connection>(std::move(opened));
   }
   {

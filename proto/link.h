@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "google/protobuf/message_lite.h"
+#include "proto/credentials.h"
 
 namespace paramd {
 
@@ -18,7 +19,7 @@ inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
 // Unary calls to one shard. Thread-safe.
 class Link {
  public:
-  explicit Link(std::string address);
+  explicit Link(std::string address, Credentials credentials = {});
   ~Link();
 
   // Makes one call of a method such as "Paramd/Create". After a failure to get through, the next
@@ -35,6 +36,7 @@ class Link {
   struct State;
 
   const std::string address_;
+  const Credentials credentials_;
   const std::unique_ptr<State> state_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 
 namespace paramd {
 namespace {
@@ -41,13 +42,15 @@ class Pool {
   }
 
   void Run(Task& task) {
-    Task* free = nullptr;
+    bool offered = false;
     {
       const absl::MutexLock lock(mu_);
-      free = std::exchange(task_, task_ == nullptr ? &task : task_);
+      offered = task_ == nullptr;
+      if (offered) task_ = &task;
     }
+    if (offered) ++started_;
     task.Run();
-    if (free != nullptr) return;
+    if (!offered) return;
     {
       const absl::MutexLock lock(mu_);
       task_ = nullptr;
@@ -67,13 +70,19 @@ class Pool {
         task = task_;
         ++task->helpers;
       }
+      const uint64_t started = started_;
       task->Run();
       --task->helpers;
+      // One task often follows another, and to wake takes longer than that.
+      for (const absl::Time end = absl::Now() + absl::Microseconds(100);
+           started_ == started && absl::Now() < end;)
+        sched_yield();
     }
   }
 
   absl::Mutex mu_;
   Task* task_ ABSL_GUARDED_BY(mu_) = nullptr;
+  std::atomic<uint64_t> started_ = 0;
 };
 
 }  // namespace

@@ -16,6 +16,8 @@
 namespace paramd {
 
 inline constexpr std::string_view kMethodPrefix = "/paramd.v1.";
+inline constexpr std::string_view kTokenHeader = "authorization";
+inline constexpr std::string_view kTokenPrefix = "Bearer ";
 
 // Large frames and a fixed, wide window keep a stream of 1 MiB messages flowing.
 inline constexpr auto kFlowControl = std::to_array<std::pair<const char*, int>>({

@@ -3,10 +3,15 @@ cc_binary(
     srcs = [
         "flags.cc",
         "flags.h",
+        "logging.cc",
+        "logging.h",
         "main.cc",
+        "placing.cc",
+        "placing.h",
     ],
     visibility = ["//visibility:public"],
     deps = [
+        "//server/http",
         "//server/rpc",
         "@conda//:cli11",
     ],

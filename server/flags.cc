@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 
 #include <algorithm>
-#include <array>
 #include <iostream>
 #include <iterator>
 #include <map>
@@ -17,12 +16,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "proto/address.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
+#include "server/placing.h"
 #include "server/store/memory.h"
 
 namespace paramd {
@@ -45,51 +44,6 @@ class ConfigFile final : public CLI::ConfigTOML {
     return items;
   }
 };
-
-// The numeric form of a loopback address. Of several, it prefers IPv4.
-absl::StatusOr<std::string> Loopback(const Address& address) {
-  ASSIGN_OR_RETURN(const Address::Resolved resolved, address.Resolve());
-  std::string numeric;
-  for (const addrinfo* info = resolved.get(); info != nullptr; info = info->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    getnameinfo(info->ai_addr, info->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-    const std::string host = text.data();
-    if (!host.starts_with("127.") && host != "::1") {
-      return absl::InvalidArgumentError(absl::StrCat(
-          address.ToString(), " is not a loopback address. paramd has no TLS or credentials yet, ",
-          "so only this host may connect"));
-    }
-    if (numeric.empty() || numeric.starts_with('['))
-      numeric = Address{host, address.port}.ToString();
-  }
-  return numeric;
-}
-
-absl::Status PlaceShard(const std::string& listen, std::vector<std::string> peers,
-                        Settings& settings) {
-  ASSIGN_OR_RETURN(const Address own, Address::Parse(listen));
-  ASSIGN_OR_RETURN(settings.listen, Loopback(own));
-  if (peers.empty()) peers = {listen};
-  if (peers.size() > kMaxShards) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--peers may list ", kMaxShards, " shards at most"));
-  }
-  std::vector<std::string>& shards = settings.node.peers;
-  for (const std::string& peer : peers) {
-    ASSIGN_OR_RETURN(const Address address, Address::Parse(peer));
-    ASSIGN_OR_RETURN(const std::string numeric, Loopback(address));
-    if (std::ranges::count(shards, numeric) > 0) {
-      return absl::InvalidArgumentError(absl::StrCat("--peers lists ", numeric, " twice"));
-    }
-    shards.push_back(numeric);
-  }
-  settings.node.shard = std::ranges::find(shards, settings.listen) - shards.begin();
-  if (settings.node.shard < shards.size()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("--peers lists all shards, this one included, but %s is not among %s",
-                      settings.listen, absl::StrJoin(shards, ",")));
-}
 
 // CLI11 knows the units, but takes only whole numbers in front of them.
 std::string ToBytes(std::string& text) {
@@ -115,17 +69,43 @@ absl::Status ParseInterval(const std::string& text, absl::Duration& interval) {
                    "; write a time such as 30s, 5m or 1h30m, or 0 for none"));
 }
 
+absl::Status ParseQuotas(const std::vector<std::string>& given, MemoryBudget::Quotas& quotas) {
+  for (const std::string& text : given) {
+    std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('=', 1));
+    auto& [job, size] = parts;
+    absl::StripAsciiWhitespace(&job);
+    absl::StripAsciiWhitespace(&size);
+    if ((job != "*" && !CheckPlainName("job", job).ok()) || !ToBytes(size).empty() ||
+        !absl::SimpleAtoi(size, &quotas[job])) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--quota is ", Quoted(text),
+                       "; write JOB=SIZE, such as ads=4GiB, or *=SIZE for every other job"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void ShareOutMemory(uint64_t total, Settings& settings) {
+  const uint64_t buffer = std::min(total / 16, uint64_t{256} << 20);
+  settings.node.save_buffer_bytes = settings.server.message_bytes =
+      std::max(buffer, uint64_t{1} << 20);
+  const uint64_t with_overdraft = total - (2 * buffer);
+  settings.node.max_memory_bytes =
+      with_overdraft - (with_overdraft / (MemoryBudget::kOverdraftDivisor + 1));
+}
+
 }  // namespace
 
 std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   Settings settings;
   NodeOptions& node = settings.node;
-  std::string listen(kDefaultAddress);
+  Places places;
+  std::string credentials;
+  std::vector<std::string> quotas;
   std::string data_dir = "paramd-data";
   std::string backup_dir;
   std::string interval = absl::FormatDuration(node.snapshot_interval);
-  std::vector<std::string> peers;
-  node.max_memory_bytes = AvailableMemory() / 4 * 3;
+  uint64_t max_memory = AvailableMemory() / 8 * 7;
 
   CLI::App app("One shard of a parameter server. With no flags: a cluster of one shard.", "paramd");
   app.set_version_flag("--version",
@@ -134,21 +114,38 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   app.allow_config_extras(CLI::config_extras_mode::error);
   app.set_config("--config", "", "A TOML or INI file with any of these options")
       ->envname("PARAMD_CONFIG");
+  const auto variable = [](const std::string& name) {
+    return "PARAMD_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name), {{"-", "_"}});
+  };
   const auto option = [&](const std::string& name, auto& value, const std::string& type,
                           const std::string& help) {
-    const std::string variable = absl::StrReplaceAll(absl::AsciiStrToUpper(name), {{"-", "_"}});
-    return app.add_option("--" + name, value, help)
-        ->envname("PARAMD_" + variable)
-        ->option_text(type);
+    return app.add_option("--" + name, value, help)->envname(variable(name))->option_text(type);
   };
   const CLI::Validator size(ToBytes, "");
-  option("listen", listen, "HOST:PORT", "A loopback address [127.0.0.1:7400]");
-  option("peers", peers, "A,B,C", "All shards, this one included, in the same order on each")
+  const auto flag = [&](const std::string& name, bool& value, const std::string& help) {
+    app.add_flag("--" + name, value, help)->envname(variable(name));
+  };
+  option("listen", places.listen, "HOST:PORT",
+         "Beyond loopback it needs --credentials [127.0.0.1:7400]");
+  option("advertise", places.advertise, "HOST:PORT", "This shard's entry in --peers [--listen]");
+  option("peers", places.peers, "A,B,C", "All shards, this one included, in the same order on each")
       ->delimiter(',');
   option("data-dir", data_dir, "DIR", "This shard's own directory [./paramd-data]");
-  option("max-memory", node.max_memory_bytes, "SIZE",
-         "For weights and optimizer state, such as 8GiB [3/4 of the machine or cgroup]")
+  option("credentials", credentials, "DIR",
+         "Certificates and tokens, as `paramctl credentials` makes them");
+  flag("mutual-tls", settings.server.mutual_tls, "Every caller needs a certificate too");
+  flag("insecure", places.insecure, "Allow addresses beyond loopback without TLS and tokens");
+  option("http", places.http, "HOST:PORT", "Serve the status page, and /metrics");
+  option("health", places.health, "HOST:PORT", "Serve gRPC health checks alone, without TLS");
+  option("max-memory", max_memory, "SIZE",
+         "For tensors and all buffers, such as 8GiB [7/8 of the machine or cgroup]")
       ->transform(size);
+  option("quota", quotas, "JOB=SIZE,...",
+         "The most memory for a job's tensors on this shard; * for every other job")
+      ->delimiter(',');
+  option("max-connections", settings.server.max_connections, "N",
+         "A trainer takes two, and more for calls at once [4096]")
+      ->check(CLI::Range(16, 16'384));
   option("snapshot-interval", interval, "TIME",
          "The least time between automatic snapshots, or 0 for none [5m]");
   option("snapshot-budget", node.snapshot_budget_bytes, "SIZE",
@@ -157,6 +154,8 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   option("backup-dir", backup_dir, "DIR", "A mounted directory that gets a copy of every snapshot");
   option("log-level", settings.log_level, "LEVEL", "debug, info, warn or error [info]")
       ->transform(CLI::IsMember({"debug", "info", "warn", "error"}, CLI::ignore_case));
+  option("log-format", settings.log_format, "FORMAT", "text or json [text]")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
   app.footer(
       "Each option can also be set in the environment, as in PARAMD_DATA_DIR=/var/lib/paramd.");
   try {
@@ -165,7 +164,10 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
 
-  absl::Status status = PlaceShard(listen, peers, settings);
+  const absl::StatusOr<Credentials> opened = Credentials::Open(credentials);
+  node.credentials = settings.server.credentials = opened.value_or(Credentials());
+  absl::Status status = opened.ok() ? Place(places, settings) : opened.status();
+  status.Update(ParseQuotas(quotas, node.quotas));
   status.Update(ParseInterval(interval, node.snapshot_interval));
   if (data_dir.empty()) status.Update(absl::InvalidArgumentError("--data-dir is empty"));
   if (!status.ok()) {
@@ -174,8 +176,8 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   }
   node.data_dir = data_dir;
   node.backup_dir = backup_dir;
-  node.save_buffer_bytes =
-      std::clamp<uint64_t>(node.max_memory_bytes / 8, 1 << 20, node.save_buffer_bytes);
+  node.remembered_trainers = settings.server.max_connections;
+  ShareOutMemory(max_memory, settings);
   return settings;
 }
 

@@ -5,14 +5,17 @@
 #include <variant>
 
 #include "server/cluster/options.h"
+#include "server/rpc/grpc_server.h"
 
 namespace paramd {
 
 struct Settings {
-  // Numeric, and on loopback.
-  std::string listen;
-  std::string log_level = "info";
   NodeOptions node;
+  ServerOptions server;
+  // Numeric, or empty for none.
+  std::string http;
+  std::string log_level = "info";
+  std::string log_format = "text";
 };
 
 // Reads the flags, then the config file, then PARAMD_* variables, each filling in what is still

@@ -8,16 +8,16 @@
 #include <memory>
 #include <new>
 
-#include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "proto/stream/descriptor.h"
 #include "server/cluster/node.h"
 #include "server/flags.h"
+#include "server/http/http_server.h"
+#include "server/logging.h"
 #include "server/rpc/grpc_network.h"
 #include "server/rpc/grpc_server.h"
-#include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -46,11 +46,20 @@ absl::Status Serve(const Settings& settings) {
   for (const int ignored : {SIGPIPE, SIGXFSZ}) (void)std::signal(ignored, SIG_IGN);
 
   ASSIGN_OR_RETURN(const Descriptor lock, LockDirectory(settings.node.data_dir));
-  const std::unique_ptr<Network> network = MakeGrpcNetwork(settings.node.peers);
+  const std::unique_ptr<Network> network =
+      MakeGrpcNetwork(settings.node.peers, settings.node.credentials);
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
                    Node::Open(settings.node, FileSystem::Local(), *network));
-  ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.listen, *node));
-  spdlog::info("paramd {} listening on {}, with its data in {}", kVersion, settings.listen,
+  ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.server, *node));
+  if (!settings.http.empty()) {
+    if (const absl::Status status = ServeHttp(settings.http, settings.node.credentials, *node);
+        !status.ok()) {
+      // The server's threads use the node.
+      spdlog::critical("{}", status.message());
+      std::quick_exit(1);
+    }
+  }
+  spdlog::info("paramd {} listening on {}, with its data in {}", kVersion, settings.server.address,
                settings.node.data_dir.string());
   node->Start([&] { server->SetHealthy(true); });
 
@@ -76,16 +85,12 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::variant<paramd::Settings, int> parsed = paramd::ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
   const auto& settings = std::get<paramd::Settings>(parsed);
-  absl::InitializeLog();
   // gRPC would swallow a bad_alloc, and leave a push half applied in a shard that goes on serving.
   std::set_new_handler([] {
     (void)std::fputs("paramd: the system is out of memory; lower --max-memory\n", stderr);
     std::abort();
   });
-  spdlog::set_default_logger(std::make_shared<spdlog::logger>(
-      "", std::make_shared<spdlog::sinks::stderr_color_sink_mt>()));
-  spdlog::set_level(spdlog::level::from_str(settings.log_level));
-
+  paramd::StartLogging(settings.log_level, settings.log_format == "json");
   // Message buffers come and go all the time. Giving them back to the system costs a page fault for
   // every 4 KiB of every message.
   // NOLINTBEGIN(concurrency-mt-unsafe)

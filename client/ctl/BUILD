@@ -9,5 +9,6 @@ cc_binary(
         "//client",
         "@conda//:cli11",
         "@conda//:indicators",
+        "@conda//:openssl",
     ],
 )

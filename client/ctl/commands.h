@@ -40,6 +40,9 @@ class Context {
   double lr = 0;
   std::string optimizer;
   RestoreOptions restore;
+  std::vector<std::string> hosts;
+  std::vector<std::string> jobs;
+  int days = 365;
 
  private:
   std::optional<Client> client_;
@@ -56,6 +59,7 @@ absl::Status SetRate(Context& context);
 absl::Status ShowDigest(Context& context);
 absl::Status Export(Context& context);
 absl::Status Import(Context& context);
+absl::Status MakeCredentials(Context& context);
 
 absl::Status SaveSnapshot(Context& context);
 absl::Status CopySnapshot(Context& context);

@@ -15,7 +15,7 @@ constexpr int kUsageError = 2;
 
 constexpr const char* kExitCodes = R"(Exit codes:
   0 done           2 bad argument   4 not found   6 lost or damaged data   8 out of memory or disk
-  1 other failure  3 not serving    5 conflict    7 not confirmed)";
+  1 other failure  3 not serving    5 conflict    7 not confirmed          9 not allowed)";
 
 int ExitCode(absl::StatusCode code) {
   switch (code) {
@@ -38,6 +38,9 @@ int ExitCode(absl::StatusCode code) {
       return 7;
     case absl::StatusCode::kResourceExhausted:
       return 8;
+    case absl::StatusCode::kUnauthenticated:
+    case absl::StatusCode::kPermissionDenied:
+      return 9;
     default:
       return 1;
   }
@@ -97,6 +100,22 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
   import.add_option("--optimizer", context.optimizer,
                     "For new tensors, such as 'adam { lr: 3e-4 }' [sgd]");
 
+  CLI::App& credentials = verb(app, "credentials", MakeCredentials,
+                               "Make or renew certificates and tokens; needs no cluster");
+  credentials.add_option("DIR", context.path)->required()->check(not_empty);
+  credentials
+      .add_option("--hosts", context.hosts, "The shards' names and IP addresses, beside loopback")
+      ->delimiter(',')
+      ->option_text("A,B,C");
+  credentials
+      .add_option("--jobs", context.jobs, "Each gets a reader, a trainer and an operator [default]")
+      ->delimiter(',')
+      ->option_text("A,B,C");
+  credentials.add_option("--days", context.days, "How long the certificates last [365]")
+      ->transform(decimal)
+      ->check(CLI::Range(1, 3650))
+      ->option_text("N");
+
   CLI::App& snapshot =
       *app.add_subcommand("snapshot", "Save, list, verify, copy, remove and restore snapshots");
   snapshot.require_subcommand(1);
@@ -133,6 +152,9 @@ int Main(int argc, char** argv) {
   app.add_option("--job", context.options.job, "The namespace [default]")
       ->envname("PARAMD_JOB")
       ->option_text("NAME");
+  app.add_option("--credentials", context.options.credentials,
+                 "For TLS and the token [PARAMD_CREDENTIALS]")
+      ->option_text("DIR");
   app.add_option("--timeout", timeout, "How long to wait for a shard [3s to connect, then 2m]")
       ->option_text("TIME");
   app.add_flag("--json", context.json, "Print JSON");

@@ -60,11 +60,12 @@ class LocalCluster:
     def log(self, shard: int) -> Path:
         return self.directory / f"shard-{shard}.log"
 
-    def start(self, shard: int) -> None:
+    def start(self, shard: int, *flags: str) -> None:
         place = ["--listen", self.addresses[shard], "--peers", ",".join(self.addresses)]
         with self.log(shard).open("ab") as log:
             self.processes[shard] = subprocess.Popen(
-                ["paramd", *place, "--data-dir", self.data_dir(shard), *self.flags], stderr=log
+                ["paramd", *place, "--data-dir", self.data_dir(shard), *self.flags, *flags],
+                stderr=log,
             )
 
     def wait(self, seconds: float = 120) -> None:

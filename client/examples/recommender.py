@@ -49,10 +49,14 @@ def main() -> None:
     )
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--save", metavar="NAME", help="a snapshot to save at the end")
+    parser.add_argument("--gradients", choices=["bfloat16", "float16", "int8"], help="[exact]")
+    parser.add_argument("--weights", choices=["bfloat16", "float16"], help="[exact]")
     arguments = parser.parse_args()
     torch.manual_seed(0)
 
-    with paramd.Client() as client:
+    with paramd.Client(
+        gradient_encoding=arguments.gradients, weight_encoding=arguments.weights
+    ) as client:
         rank = client.rank or 0
         model = Recommender(client)
         optimizer = paramd.torch.Optimizer(client, model, paramd.Adam(lr=3e-3), mode=paramd.Sync())

@@ -34,9 +34,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--steps", type=int, default=300)
-    steps = parser.parse_args().steps
+    parser.add_argument("--gradients", choices=["bfloat16", "float16", "int8"], help="[exact]")
+    parser.add_argument("--weights", choices=["bfloat16", "float16"], help="[exact]")
+    arguments = parser.parse_args()
+    steps = arguments.steps
 
-    with paramd.Client() as client:
+    with paramd.Client(
+        gradient_encoding=arguments.gradients, weight_encoding=arguments.weights
+    ) as client:
         torch.manual_seed(client.rank or 0)
         model = Reverser()
         groups = [

@@ -40,7 +40,7 @@ absl::Status Shortfall(const Exchange& exchange) {
       absl::StrCat("the push was applied without ", rows > 0 ? absl::StrCat(rows, " new rows") : "",
                    rows > 0 && bytes > 0 ? " and " : "",
                    bytes > 0 ? HumanBytes(bytes) + " of gradients for a round" : "",
-                   ", because a shard is at its --max-memory"));
+                   ", because a shard is at its --max-memory, or the job at its --quota"));
 }
 
 absl::Status CheckOptions(const Courier::Push& push) {
@@ -75,6 +75,14 @@ size_t MessageBytes(absl::Span<const Argument> arguments, const Lane& lane) {
   const bool shared = largest != arguments.end() && lane.streams.all_local() &&
                       (largest->ids || Region::Holding(largest->values.bytes) != nullptr);
   return Packer::MessageBytes(WireBytes(arguments) / lane.streams.shards(), shared);
+}
+
+// Whether a push that has failed so is still to be finished. Shards can differ on a token for a
+// moment.
+bool RollsForward(const absl::Status& status, const Exchange& exchange) {
+  return absl::IsDeadlineExceeded(status) ||
+         (exchange.may_have_begun &&
+          (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)));
 }
 
 bool HasTeam(const std::shared_ptr<const Handle>& handle) { return handle->spec.has_team(); }
@@ -231,9 +239,15 @@ absl::Status Courier::Deliver(Exchange& exchange, Lane& lane, absl::Time deadlin
     if (status.ok()) PassOnStaleness(exchange);
   }
   if (status.ok()) status = lane.streams.Run(exchange, deadline);
-  if (absl::IsDeadlineExceeded(status)) return status;
+  if (RollsForward(status, exchange)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;
-  return status;
+  if (!absl::IsOutOfRange(status)) return status;
+  RETURN_IF_ERROR(session_.Renew(std::max(deadline, absl::Now() + absl::Seconds(1))));
+  sequence_ = refused_ = 0;
+  if (!exchange.may_have_begun) return status;
+  return absl::FailedPreconditionError(
+      "the job has forgotten this trainer, which had long been silent. Its last push may or may "
+      "not have been applied, and is not sent again");
 }
 
 void Courier::ReportStale(const Push& push, const Handles& written, const Exchange& exchange) {
@@ -263,7 +277,11 @@ absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (status.ok() && !pending_->outcomes.empty())
     session_.options().log(
         "some of a push that had timed out was dropped or damped, as stale or late");
-  if (!absl::IsDeadlineExceeded(status)) pending_.reset();
+  if (!RollsForward(status, *pending_)) pending_.reset();
+  // It was never applied, and the trainer has just been given a new id.
+  if (absl::IsOutOfRange(status))
+    return absl::FailedPreconditionError(
+        "an earlier push, which had timed out, is dropped: the job has forgotten this trainer");
   return Within("an earlier push, which had timed out", status);
 }
 
@@ -304,7 +322,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   packer.Number(*header);
   Exchange& exchange = packer.exchange();
   const absl::Status status = Deliver(exchange, *lane, deadline);
-  if (absl::IsDeadlineExceeded(status)) {
+  if (RollsForward(status, exchange)) {
     exchange.Detach();
     pending_ = std::move(exchange);
     absl::Status kept = Noted(status, "the push is kept, and will be finished before the next");
@@ -344,6 +362,7 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
     const v1::Caller caller = session_.caller();
     bool unread = false;
     absl::Status status = SendOnce(push, caller, deadline, unread);
+    if (absl::IsOutOfRange(status)) continue;  // As a new trainer.
     if (unread)
       status.Update(Within("the push was applied, but not the pull", Pull(push.outputs, deadline)));
     if (unread || !absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline)) {

@@ -31,6 +31,7 @@ size_t Message::OutputBytes() const { return TotalSize(outputs); }
 
 void Exchange::Accept(Shard& shard, const v1::Values& reply) {
   Message& message = shard.messages[shard.answered];
+  may_have_begun = true;
   shard.waiting = reply.waiting();
   shard.rows_skipped = reply.rows_skipped();
   shard.bytes_unbuffered = reply.bytes_unbuffered();

@@ -72,6 +72,8 @@ struct Exchange {
   std::vector<Shard> shards;
   // Some output was not filled, though its message was applied.
   bool unread = false;
+  // Some shard has taken a message, or may have.
+  bool may_have_begun = false;
   // The lowest that any piece of each output has had.
   std::vector<uint64_t> versions;
   // By generation.

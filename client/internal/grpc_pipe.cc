@@ -22,10 +22,12 @@ constexpr size_t kLendBytes = size_t{2} << 10;
 
 class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest, v1::Values> {
  public:
-  GrpcPipe(Connection connection, Descriptor doorbell)
-      : connection_(std::move(connection)), doorbell_(std::move(doorbell)) {
+  GrpcPipe(Connection connection, Descriptor doorbell, std::unique_ptr<grpc::ClientContext> context)
+      : connection_(std::move(connection)),
+        doorbell_(std::move(doorbell)),
+        context_(std::move(context)) {
     grpc::TemplatedGenericStub<v1::ExchangeRequest, v1::Values>(connection_.channel())
-        .PrepareBidiStreamingCall(&context_, path_, {}, this);
+        .PrepareBidiStreamingCall(context_.get(), path_, {}, this);
     AddHold();  // Writes start outside the reactions.
     StartRead(&incoming_);
     StartCall();
@@ -33,7 +35,7 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
 
   ~GrpcPipe() override {
     connection_.Break();
-    context_.TryCancel();
+    context_->TryCancel();
     ReleaseHold();
     mu_.LockWhen(absl::Condition(&ended_));
     mu_.unlock();
@@ -149,7 +151,7 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   const std::string path_ = absl::StrCat(kMethodPrefix, "Paramd/Exchange");
   const Connection connection_;
   const Descriptor doorbell_;
-  grpc::ClientContext context_;
+  const std::unique_ptr<grpc::ClientContext> context_;
   bool held_ = true;
   v1::Values incoming_;
 
@@ -164,10 +166,13 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
 
 absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(const Session& session, uint32_t shard,
                                                    absl::Time deadline) {
-  ASSIGN_OR_RETURN(Connection connection, Connection::Open(session.address(shard), deadline));
+  ASSIGN_OR_RETURN(Connection connection,
+                   Connection::Open(session.address(shard), session.credentials(), deadline));
+  auto context = std::make_unique<grpc::ClientContext>();
+  RETURN_IF_ERROR(Connection::Sign(session.credentials(), *context));
   Descriptor doorbell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!doorbell.valid()) return absl::UnavailableError("the process is out of file descriptors");
-  return std::make_unique<GrpcPipe>(std::move(connection), std::move(doorbell));
+  return std::make_unique<GrpcPipe>(std::move(connection), std::move(doorbell), std::move(context));
 }
 
 }  // namespace paramd::internal

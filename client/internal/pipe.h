@@ -39,11 +39,14 @@ class Flow {
   // Once the reply's values are in that message's outputs.
   void Accept(const v1::Values& reply) {
     exchange_->Accept(*work_, reply);
-    if (!work_->waiting.empty()) Rewind();
+    if (!work_->waiting.empty()) sent_ = work_->answered;
   }
 
-  // Whatever is not answered is to be sent again.
-  void Rewind() { sent_ = work_->answered; }
+  // The pipe has ended. Whatever is not answered is to be sent again.
+  void Break(bool refused) {
+    exchange_->may_have_begun |= !refused && sent_ > work_->answered;
+    sent_ = work_->answered;
+  }
 
  private:
   Exchange* exchange_;

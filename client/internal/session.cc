@@ -88,12 +88,27 @@ absl::StatusOr<v1::Caller> Session::MakeCaller(ClientOptions& options) {
   return caller;
 }
 
+absl::StatusOr<Credentials> Session::OpenCredentials(const ClientOptions& options) {
+  const char* variable = std::getenv("PARAMD_CREDENTIALS");  // NOLINT(concurrency-mt-unsafe)
+  return Credentials::Open(options.credentials.value_or(variable == nullptr ? "" : variable));
+}
+
+absl::Status Session::Renew(absl::Time deadline) {
+  ASSIGN_OR_RETURN(const auto cluster, Call<v1::Cluster>(kLeader, "Paramd/GetCluster",
+                                                         v1::GetClusterRequest(), deadline));
+  const absl::MutexLock lock(mu_);
+  caller_.set_horizon(cluster.horizon());
+  trainer_ = RandomId();
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view address,
                                                           ClientOptions options) {
   ASSIGN_OR_RETURN(const Address given, Address::Parse(address));
   v1::GetClusterRequest request;
   ASSIGN_OR_RETURN(*request.mutable_caller(), MakeCaller(options));
-  Link link(given.ToString());
+  ASSIGN_OR_RETURN(Credentials credentials, OpenCredentials(options));
+  Link link(given.ToString(), credentials);
   v1::Cluster cluster;
   RETURN_IF_ERROR(Retry(link, given.ToString(), "Paramd/GetCluster", request,
                         absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
@@ -105,11 +120,12 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view addre
                                               absl::UTCTimeZone()),
                              ", ", loss.description()));
   }
-  std::unique_ptr<Session> session(new Session(std::move(options)));
+  std::unique_ptr<Session> session(new Session(std::move(options), std::move(credentials)));
   RETURN_IF_ERROR(session->AdoptMap(given, cluster));
   const absl::MutexLock lock(session->mu_);
   session->caller_ = request.caller();
   session->caller_.set_loss_seen(cluster.loss().number());
+  session->caller_.set_horizon(cluster.horizon());
   return session;
 }
 
@@ -118,7 +134,7 @@ absl::Status Session::AdoptMap(const Address& given, const v1::Cluster& cluster)
     ASSIGN_OR_RETURN(const Address address, Address::Parse(shard));
     // The given address may be a proxy's or a tunnel's, and is known to work.
     addresses_.push_back(addresses_.size() == cluster.self() ? given : address);
-    links_.emplace_back(addresses_.back().ToString());
+    links_.emplace_back(addresses_.back().ToString(), credentials_);
   }
   shard_of_slot_.assign(cluster.slots().begin(), cluster.slots().end());
   if (shard_of_slot_.size() != kSlots || std::ranges::max(shard_of_slot_) >= shards()) {

@@ -1,6 +1,7 @@
 #ifndef PARAMD_CLIENT_INTERNAL_SESSION_H_
 #define PARAMD_CLIENT_INTERNAL_SESSION_H_
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -62,8 +63,12 @@ class Session {
 
   // Fills in the options' defaults, and checks them.
   static absl::StatusOr<v1::Caller> MakeCaller(ClientOptions& options);
+  static absl::StatusOr<Credentials> OpenCredentials(const ClientOptions& options);
 
+  const Credentials& credentials() const { return credentials_; }
   uint64_t trainer() const { return trainer_; }
+  // Goes on as a new trainer, after the job has forgotten this one.
+  absl::Status Renew(absl::Time deadline);
   const ClientOptions& options() const { return options_; }
   absl::Time Deadline() const { return absl::Now() + options_.timeout; }
   bool Interrupted() const { return options_.interrupted(); }
@@ -114,7 +119,8 @@ class Session {
   bool LearnOfLoss(const v1::Caller& caller, absl::Time deadline);
 
  private:
-  explicit Session(ClientOptions options) : options_(std::move(options)) {}
+  Session(ClientOptions options, Credentials credentials)
+      : options_(std::move(options)), credentials_(std::move(credentials)) {}
 
   // For a second name, the handle is that of the tensor which it shares.
   absl::StatusOr<std::shared_ptr<const Handle>> MakeHandle(v1::TensorInfo info,
@@ -122,7 +128,8 @@ class Session {
   absl::Status AdoptMap(const Address& given, const v1::Cluster& cluster);
 
   const ClientOptions options_;
-  const uint64_t trainer_ = RandomId();
+  const Credentials credentials_;
+  std::atomic<uint64_t> trainer_ = RandomId();
   std::vector<Address> addresses_;
   std::deque<Link> links_;
   std::vector<uint32_t> shard_of_slot_;

@@ -67,6 +67,7 @@ class SocketPipe final : public Pipe {
         sharing_ ? sharing_->Place(message, next_slot_++ % kWindow) : Sharing::Placement());
     Frame frame{.message_bytes = static_cast<uint32_t>(message.request->ByteSizeLong()),
                 .value_bytes = static_cast<uint32_t>(message.OperandBytes()),
+                .reply_bytes = static_cast<uint32_t>(message.OutputBytes()),
                 .inputs = static_cast<uint16_t>(placement.inputs.size()),
                 .outputs = static_cast<uint16_t>(placement.outputs.size())};
     const std::array<Bytes, 3> leads = {BytesOfObject(frame), AsBytes(placement.inputs),
@@ -180,7 +181,7 @@ absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, uint32_t shar
       return Greeted(std::move(local), *std::move(sharing), offer, deadline);
     }
   }
-  if (offer.plain()) {
+  if (offer.plain() && !session.credentials().has_tls()) {
     ASSIGN_OR_RETURN(Descriptor socket, ConnectSocket(session.address(shard), deadline));
     absl::StatusOr<std::unique_ptr<Pipe>> pipe =
         Greeted(std::move(socket), std::nullopt, offer, deadline);

@@ -17,6 +17,7 @@ struct Streams::Attempt {
   absl::Status last_failure;
   Backoff backoff;
   absl::Time next_try = absl::InfinitePast();
+  bool has_opened = false;
 };
 
 bool Streams::all_local() const {
@@ -35,6 +36,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
     if (absl::Now() < attempt.next_try) return false;
     absl::StatusOr<std::unique_ptr<Pipe>> opened = Pipe::Open(session_, attempt.shard, deadline);
     status = opened.status();
+    attempt.has_opened = true;
     if (opened.ok()) pipe = *std::move(opened);
   }
   if (status.ok()) {
@@ -48,7 +50,10 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
     status = moved.status();
   }
   pipe = nullptr;
-  attempt.flow.Rewind();
+  // A pipe keeps the token that it was opened with, and the file may have a newer one.
+  if (absl::IsUnauthenticated(status) && !attempt.has_opened)
+    status = absl::UnavailableError(status.message());
+  attempt.flow.Break(/*refused=*/!absl::IsUnavailable(status));
   attempt.next_try = absl::Now() + attempt.backoff.Next();
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
     attempt.refusal = std::move(status);
@@ -87,11 +92,12 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
 
   absl::Status refusal;
   absl::Status late;
-  for (const Attempt& attempt : attempts) {
+  for (Attempt& attempt : attempts) {
     refusal.Update(attempt.refusal);
     std::unique_ptr<Pipe>& pipe = pipes_[attempt.shard];
     if (attempt.active()) {
       pipe = nullptr;
+      attempt.flow.Break(/*refused=*/false);
       const std::string& waiting = exchange.shards[attempt.shard].waiting;
       late.Update(
           TimedOut(session_.Label(attempt.shard), attempt.last_failure.ok() && !waiting.empty()

@@ -17,6 +17,7 @@ struct Place {
   Spec spec;
   Safetensors::Tensor* values = nullptr;
   Safetensors::Tensor* ids = nullptr;
+  uint64_t steps = 0;
   uint64_t rows_written = 0;
 };
 
@@ -50,6 +51,7 @@ absl::Status WritePage(Place& place, uint32_t block, Bytes page, AtomicFile& out
     return out.WriteAt(place.values->offset + layout.BlockOffset(block),
                        page.subspan(0, layout.BlockBytes(block)));
   }
+  if (block == Spec::kCounts) return absl::OkStatus();
   const size_t stored_bytes = place.spec.StoredRowBytes();
   std::vector<uint64_t> ids;
   std::vector<std::byte> rows;
@@ -57,6 +59,8 @@ absl::Status WritePage(Place& place, uint32_t block, Bytes page, AtomicFile& out
     ids.push_back(ReadUnaligned<uint64_t>(page.data()));
     const Bytes row = page.subspan(sizeof(uint64_t), layout.row_bytes());
     rows.insert(rows.end(), row.begin(), row.end());
+    if (place.spec.HasExpired(page.first(stored_bytes), place.steps))
+      place.spec.initializer.FillRow(ids.back(), absl::MakeSpan(rows).last(row.size()));
   }
   const uint64_t first = std::exchange(place.rows_written, place.rows_written + ids.size());
   RETURN_IF_ERROR(out.WriteAt(place.ids->offset + (first * sizeof(uint64_t)), AsBytes(ids)));
@@ -85,6 +89,7 @@ absl::Status ExportWeights(const v1::Manifest& snapshot,
   std::vector<Place> places;
   for (int i = 0; i < header.tensors_size(); ++i) {
     ASSIGN_OR_RETURN(Place place, AddPlace(header.tensors(i).info().definition(), rows[i], file));
+    place.steps = header.tensors(i).info().step();
     places.push_back(std::move(place));
   }
   RETURN_IF_ERROR(out.WriteAt(0, AsBytes(file.Lay())));

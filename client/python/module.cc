@@ -83,6 +83,7 @@ class Connection {
     };
     take("job", options.job);
     take("name", options.name);
+    take("credentials", options.credentials);
     take("rank", options.rank);
     take("trainers", options.trainers);
     take("timeout", options.timeout);

@@ -81,6 +81,10 @@ void Configure(const v1::UpdaterConfig& config, v1::Definition& definition) {
   const Group& group = matching == config.groups().end() ? Group::default_instance() : *matching;
   *definition.mutable_optimizer() = OptimizerOf(config, group);
   if (group.has_init()) *definition.mutable_init() = group.init();
+  if (definition.has_dim()) {
+    definition.set_admit_after(group.admit_after());
+    definition.set_expire_after(group.expire_after());
+  }
   if (!group.frozen()) *definition.mutable_mode() = group.has_mode() ? group.mode() : config.mode();
 }
 

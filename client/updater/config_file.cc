@@ -27,8 +27,6 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 using google::protobuf::TextFormat;
 
-constexpr uint64_t kMaxFileBytes = uint64_t{16} << 20;
-
 // The line of each field's path, such as "groups[1].optimizer".
 class Lines {
  public:
@@ -130,13 +128,7 @@ absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view text, bool
 }
 
 absl::StatusOr<v1::UpdaterConfig> ReadUpdaterConfig(const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, FileSystem::Local().OpenToRead(file));
-  if (source->size() > kMaxFileBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(file.string(), " is past the limit of ", HumanBytes(kMaxFileBytes)));
-  }
-  std::string text(source->size(), '\0');
-  RETURN_IF_ERROR(source->ReadAt(0, AsMutableBytes(text)));
+  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(FileSystem::Local(), file));
   absl::StatusOr<v1::UpdaterConfig> config =
       ParseUpdaterConfig(text, absl::EqualsIgnoreCase(file.extension().string(), ".json"));
   RETURN_IF_ERROR(Within(file.string(), config.status()));

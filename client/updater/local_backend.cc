@@ -20,6 +20,8 @@ class LocalBackend final : public Backend {
         by_name_[spec.name()] = target;
         continue;
       }
+      if (spec.expires() || spec.counts())
+        return absl::InvalidArgumentError("admit_after and expire_after need an endpoint");
       ASSIGN_OR_RETURN(LocalTensor tensor, LocalTensor::Create(spec, weights.bytes.data()));
       by_name_[spec.name()] = &tensors_.emplace_back(std::move(tensor));
     }

@@ -14,7 +14,6 @@ build:
 requirements:
   # The versions of environment.yml, which the programs are linked against.
   run:
-    - cpp-httplib 0.43.2.*
     - libabseil 20260107.1.*
     - libgcc >=14
     - libgrpc 1.78.1.*
@@ -22,6 +21,7 @@ requirements:
     - libprotobuf 6.33.5.*
     - libstdcxx >=14
     - numpy 2.*
+    - openssl 3.*
     - prometheus-cpp 1.3.0.*
     - python 3.12.*
     - spdlog 1.17.0.*

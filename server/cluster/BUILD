@@ -9,6 +9,7 @@ cc_library(
     deps = [
         "//proto:admin_cc",
         "//proto:peer_cc",
+        "//server/access",
         "//server/snapshot",
     ],
 )

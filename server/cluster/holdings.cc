@@ -25,8 +25,7 @@ absl::Status CheckRoomForRounds(const Tensor& tensor) {
   const MemoryBudget& budget = tensor.budget();
   const uint64_t bytes =
       tensor.bytes() / (1 + spec.optimizer.states().size()) * spec.mode().trainers();
-  if (spec.mode().kind() != v1::Mode::SYNC || budget.used() + bytes <= budget.limit())
-    return absl::OkStatus();
+  if (spec.mode().kind() != v1::Mode::SYNC || budget.HasRoomFor(bytes)) return absl::OkStatus();
   return budget.Refusal("a round of " + Quoted(spec.name()), bytes);
 }
 
@@ -129,9 +128,9 @@ absl::Status Holdings::MatchDrafts(const Entries& drafts, v1::PeerResponse& resp
   for (const v1::CatalogEntry& draft : drafts) {
     if (!Update(draft)) {
       ASSIGN_OR_RETURN(Spec spec, Spec::Create(draft.definition()));
-      ASSIGN_OR_RETURN(
-          std::shared_ptr<Tensor> tensor,
-          Tensor::Create(std::move(spec), options_.slots(), budget_, Tensor::Start::kFresh));
+      ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
+                       Tensor::Create(std::move(spec), options_.slots(), budget_.Of(draft.job()),
+                                      Tensor::Start::kFresh));
       RETURN_IF_ERROR(CheckRoomForRounds(*tensor));
       Install(draft, Entry(std::move(tensor)));
     }
@@ -171,10 +170,10 @@ absl::Status Holdings::CheckRoom(const v1::PeerRequest::Verify& restore,
         restore.keeps_others() ? tensors.contains(entry.name()) : entry.name().starts_with(prefix);
     if (dropped) freed += entry.tensor->bytes();
   }
-  if (needed <= freed || needed - freed + budget_.used() <= budget_.limit())
-    return absl::OkStatus();
-  return budget_.Refusal("the snapshot",
-                         static_cast<uint64_t>(std::min<absl::uint128>(needed, UINT64_MAX)));
+  const MemoryBudget& budget = budget_.Of(restore.manifest().job());
+  if (needed <= freed || budget.HasRoomFor(needed - freed)) return absl::OkStatus();
+  return budget.Refusal("the snapshot",
+                        static_cast<uint64_t>(std::min<absl::uint128>(needed, UINT64_MAX)));
 }
 
 }  // namespace paramd

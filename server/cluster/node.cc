@@ -21,6 +21,7 @@ constexpr absl::Duration kJoinTimeout = absl::Seconds(10);
 absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, FileSystem& fs,
                                                  Network& network) {
   std::unique_ptr<Node> node(new Node(std::move(options), network));
+  ASSIGN_OR_RETURN(node->access_, Access::Open(node->options_.credentials));
   ASSIGN_OR_RETURN(node->shard_, Shard::Open(node->options_, fs));
   node->coordinator_ = std::make_unique<Coordinator>(node->options_, *node->shard_, network);
   node->registrar_ =
@@ -64,7 +65,7 @@ absl::Status Node::AskToSettle() {
   Sign(options_, request);
   v1::PeerResponse response;
   const Call call{.deadline = absl::Now() + kJoinTimeout};
-  if (options_.shard == kLeader) return HandlePeer(call, request, response);
+  if (options_.shard == kLeader) return Settle(call.deadline);
   return Within("the leader, " + options_.Label(kLeader),
                 network_.Call(kLeader, request, call.deadline + absl::Seconds(1), response));
 }
@@ -111,12 +112,14 @@ void Node::SavePeriodically() {
     pause =
         std::max(wanted, 9 * (absl::Now() - start));  // Saving takes a tenth of the time at most.
     const absl::MutexLock lock(mu_);
+    snapshot_failures_ += status.ok() ? 0 : 1;
     snapshot_error_ = status.message();
   }
 }
 
 absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
                               v1::PeerResponse& response) {
+  RETURN_IF_ERROR(access_->Check(call.token, Role::kShard, "").status());
   absl::Status mismatch = CheckProtocol(request.protocol());
   if (!std::ranges::equal(request.shards(), options_.peers)) {
     mismatch.Update(absl::FailedPreconditionError(absl::StrFormat(
@@ -131,14 +134,21 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
     }
     return mismatch;
   }
+  if (request.has_oversee()) {
+    *response.mutable_overview() = OwnOverview(/*lists=*/true);
+    return absl::OkStatus();
+  }
   if (!request.has_join() && !request.has_review()) return shard_->Handle(request, response);
   if (options_.shard != kLeader)
     return absl::FailedPreconditionError("this shard is not the leader");
   if (request.has_review())
     return referee_->Review(request.review().job(), request.review().overdue(), call.deadline);
+  return Settle(call.deadline);
+}
+
+absl::Status Node::Settle(absl::Time deadline) {
   // Every turn starts by settling the cluster, if it needs that.
-  return coordinator_->Turn("settling the cluster",
-                            std::min(call.deadline, absl::Now() + kJoinTimeout),
+  return coordinator_->Turn("settling the cluster", std::min(deadline, absl::Now() + kJoinTimeout),
                             [] { return absl::OkStatus(); });
 }
 

@@ -16,6 +16,7 @@
 #include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
 #include "proto/peer.pb.h"
+#include "server/access/access.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/network.h"
 #include "server/cluster/options.h"
@@ -30,6 +31,7 @@ namespace paramd {
 struct Call {
   std::string address;
   absl::Time deadline = absl::InfiniteFuture();
+  TokenDigest token{};
   Route route;
 };
 
@@ -89,12 +91,37 @@ class Node {
   absl::Status HandlePeer(const Call& call, const v1::PeerRequest& request,
                           v1::PeerResponse& response);
 
+  // UNAUTHENTICATED unless the shard knows the caller's token, or has no tokens.
+  absl::Status Authenticate(const Call& call);
+  // This shard, or all, with the jobs that the caller may read.
+  absl::StatusOr<v1::ClusterOverview> Oversee(const Call& call, bool whole_cluster);
+  // For the metrics. There are only a few causes.
+  void CountRefusal(std::string_view cause);
+
  private:
+  // A caller that may do what it asks.
+  struct Admitted {
+    std::string job;
+    // The name that its token has.
+    std::string holder;
+  };
+
   Node(NodeOptions options, Network& network) : options_(std::move(options)), network_(network) {}
 
-  // Checks the caller, waits until the shard serves, and returns the caller's job.
-  absl::StatusOr<std::string> Admit(const Call& call, const v1::Caller& caller) const;
-  absl::StatusOr<std::string> AdmitToLeader(const Call& call, const v1::Caller& caller) const;
+  // Every call of a client goes through this.
+  absl::StatusOr<Admitted> Authorize(const Call& call, const v1::Caller& caller, Role role) const;
+  // These also wait until the shard serves.
+  absl::StatusOr<Admitted> Admit(const Call& call, const v1::Caller& caller, Role role) const;
+  absl::StatusOr<Admitted> AdmitToLeader(const Call& call, const v1::Caller& caller,
+                                         Role role) const;
+  // Logs who has done something, unless it has surely not been done.
+  static absl::Status Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
+                            std::string_view deed, absl::Status status);
+  static void LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who);
+  v1::Overview OwnOverview(bool lists);
+  void HideOtherJobs(const Call& call, v1::ShardStatus& status);
+
+  absl::Status Settle(absl::Time deadline);
   absl::Status AskToSettle();
   void StayJoined(const std::function<void()>& on_serving);
   void SavePeriodically();
@@ -102,6 +129,7 @@ class Node {
 
   const NodeOptions options_;
   Network& network_;
+  std::unique_ptr<Access> access_;
   std::unique_ptr<Shard> shard_;
   // Used only on the leader.
   std::unique_ptr<Coordinator> coordinator_;
@@ -111,6 +139,8 @@ class Node {
 
   absl::Mutex mu_;
   std::string snapshot_error_ ABSL_GUARDED_BY(mu_);
+  uint64_t snapshot_failures_ ABSL_GUARDED_BY(mu_) = 0;
+  std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);
   std::string last_peer_error_ ABSL_GUARDED_BY(mu_);
 
   absl::Notification halted_;

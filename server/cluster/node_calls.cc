@@ -31,23 +31,48 @@ absl::StatusOr<std::string> JobOf(const v1::Caller& caller) {
   return caller.job();
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> Node::Admit(const Call& call, const v1::Caller& caller) const {
-  ASSIGN_OR_RETURN(std::string job, JobOf(caller));
-  RETURN_IF_ERROR(shard_->AwaitServing(Patience(call, absl::Seconds(1))));
-  return job;
+std::string Sender(const Call& call, const v1::Caller& caller) {
+  return caller.name().empty() ? call.address
+                               : absl::StrCat(Quoted(caller.name()), " at ", call.address);
 }
 
-absl::StatusOr<std::string> Node::AdmitToLeader(const Call& call, const v1::Caller& caller) const {
-  if (options_.shard == 0) return Admit(call, caller);
+}  // namespace
+
+absl::StatusOr<Node::Admitted> Node::Authorize(const Call& call, const v1::Caller& caller,
+                                               Role role) const {
+  ASSIGN_OR_RETURN(std::string job, JobOf(caller));
+  ASSIGN_OR_RETURN(std::string holder, access_->Check(call.token, role, job));
+  return Admitted{std::move(job), std::move(holder)};
+}
+
+absl::StatusOr<Node::Admitted> Node::Admit(const Call& call, const v1::Caller& caller,
+                                           Role role) const {
+  ASSIGN_OR_RETURN(Admitted who, Authorize(call, caller, role));
+  RETURN_IF_ERROR(shard_->AwaitServing(Patience(call, absl::Seconds(1))));
+  return who;
+}
+
+absl::StatusOr<Node::Admitted> Node::AdmitToLeader(const Call& call, const v1::Caller& caller,
+                                                   Role role) const {
+  ASSIGN_OR_RETURN(Admitted who, Admit(call, caller, role));
+  if (options_.shard == kLeader) return who;
   return absl::FailedPreconditionError(
-      absl::StrCat("this call goes to the leader, ", options_.Label(0)));
+      absl::StrCat("this call goes to the leader, ", options_.Label(kLeader)));
+}
+
+absl::Status Node::Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
+                         std::string_view deed, absl::Status status) {
+  if (!status.ok() && !absl::IsUnavailable(status)) return status;
+  spdlog::info(
+      "job {}: {}{} {} {}", Quoted(who.job), Sender(call, caller),
+      who.holder.empty() ? "" : absl::StrCat(", with the token of ", Quoted(who.holder), ","),
+      status.ok() ? "has" : "may have", deed);
+  return status;
 }
 
 absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& request,
                               v1::Cluster& response) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   response.set_protocol(kProtocolVersion);
   response.mutable_shards()->Assign(options_.peers.begin(), options_.peers.end());
   response.set_self(options_.shard);
@@ -56,46 +81,59 @@ absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& req
         static_cast<int>(SlotRange::OfShard(shard, options_.shards()).end), shard);
   }
   response.set_epoch(1);
+  response.set_horizon(shard_->job(who.job).horizon());
   shard_->ReadLedger([&](const v1::Ledger& ledger) {
-    if (ledger.losses().contains(job)) *response.mutable_loss() = ledger.losses().at(job);
+    if (ledger.losses().contains(who.job)) *response.mutable_loss() = ledger.losses().at(who.job);
   });
   return absl::OkStatus();
 }
 
 absl::Status Node::Create(const Call& call, const v1::CreateRequest& request,
                           v1::CreateResponse& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  return registrar_->Create(job, request, Patience(call), response);
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  return registrar_->Create(who.job, request, Patience(call), response);
 }
 
 absl::Status Node::Remove(const Call& call, const v1::RemoveRequest& request,
                           v1::RemoveResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  return registrar_->Remove(job, request, Patience(call));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  return Audit(call, request.caller(), who, "removed " + Quoted(request.name()),
+               registrar_->Remove(who.job, request, Patience(call)));
 }
 
 absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request,
                             v1::DescribeResponse& response) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  return shard_->job(job).Describe(request, Patience(call), response);
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
+  return shard_->job(who.job).Describe(request, Patience(call), response);
+}
+
+// A trainer can assign with every step, so only its first push is logged, which is also an
+// import's.
+void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who) {
+  const bool overwrites =
+      request.kind() != v1::PushRequest::INITIAL && Change{.kind = request.kind()}.replaces();
+  if (overwrites && request.sequence() <= 1)
+    Audit(call, request.caller(), who, "assigned weights", absl::OkStatus()).IgnoreError();
 }
 
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  const absl::Status status = shard_->job(job).Push(request, call.route, Patience(call), response);
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
+  const absl::Status status =
+      shard_->job(who.job).Push(request, call.route, Patience(call), response);
+  if (status.ok() && options_.shard == kLeader && request.part() == 0)
+    LogOverwrite(call, request, who);
   if (!absl::IsInvalidArgument(status)) return status;
-  const std::string& name = request.caller().name();
   const std::string message = absl::StrFormat(
-      "refused a push from %s%s%s: %s", name.empty() ? "" : Quoted(name) + " at ", call.address,
+      "refused a push from %s%s: %s", Sender(call, request.caller()),
       request.trainer() == 0 ? "" : absl::StrFormat(" (trainer %016x)", request.trainer()),
       status.message());
-  spdlog::warn("job {}: {}", Quoted(job), message);
+  spdlog::warn("job {}: {}", Quoted(who.job), message);
   return absl::InvalidArgumentError(message);
 }
 
 absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Values& response) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  return shard_->job(job).Pull(request, call.route, Patience(call), response);
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
+  return shard_->job(who.job).Pull(request, call.route, Patience(call), response);
 }
 
 absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request,
@@ -105,50 +143,58 @@ absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request
 }
 
 absl::Status Node::AdmitPipe(const Call& call, const v1::Caller& caller) {
-  return Admit(call, caller).status();
+  return Admit(call, caller, Role::kReader).status();
 }
 
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                              v1::HeartbeatResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  if (!shard_->job(job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
-  return referee_->Review(job, {}, Patience(call));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  if (!shard_->job(who.job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
+  return referee_->Review(who.job, {}, Patience(call));
 }
 
-absl::Status Node::GetStatus(const Call& /*call*/, const v1::StatusRequest& request,
+absl::Status Node::GetStatus(const Call& call, const v1::StatusRequest& request,
                              v1::ShardStatus& response) {
-  ASSIGN_OR_RETURN(const std::string job, JobOf(request.caller()));
-  response = shard_->Status(job);
-  const absl::MutexLock lock(mu_);
-  response.set_snapshot_error(snapshot_error_);
+  ASSIGN_OR_RETURN(const Admitted who, Authorize(call, request.caller(), Role::kReader));
+  response = shard_->Status(who.job);
+  {
+    const absl::MutexLock lock(mu_);
+    response.set_snapshot_error(snapshot_error_);
+  }
+  HideOtherJobs(call, response);
   return absl::OkStatus();
 }
 
 absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetResponse& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  return registrar_->Set(job, request, Patience(call), response);
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  absl::Status status = registrar_->Set(who.job, request, Patience(call), response);
+  return Audit(call, request.caller(), who,
+               absl::StrFormat("set the rate of %s to %g after step %d", Quoted(request.name()),
+                               request.lr(), response.step()),
+               std::move(status));
 }
 
 absl::Status Node::Digest(const Call& call, const v1::DigestRequest& request,
                           v1::DigestResponse& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  ASSIGN_OR_RETURN(*response.mutable_digest(), snapshots_->Digest(job, Patience(call)));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  ASSIGN_OR_RETURN(*response.mutable_digest(), snapshots_->Digest(who.job, Patience(call)));
   return absl::OkStatus();
 }
 
 absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& request,
                                 v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  ASSIGN_OR_RETURN(response, snapshots_->Save(job, request, Patience(call)));
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  ASSIGN_OR_RETURN(response, snapshots_->Save(who.job, request, Patience(call)));
+  return Audit(call, request.caller(), who, "saved snapshot " + Quoted(request.name()),
+               absl::OkStatus());
 }
 
 absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& request,
                                  v1::SnapshotList& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kReader));
   shard_->ReadLedger([&](const v1::Ledger& ledger) {
     for (const v1::Manifest& manifest : ledger.snapshots()) {
-      if (manifest.job() == job) *response.add_snapshots() = manifest;
+      if (manifest.job() == who.job) *response.add_snapshots() = manifest;
     }
   });
   return absl::OkStatus();
@@ -156,27 +202,36 @@ absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& re
 
 absl::Status Node::VerifySnapshot(const Call& call, const v1::SnapshotRequest& request,
                                   v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  ASSIGN_OR_RETURN(response, snapshots_->Verify(job, request.name(), Patience(call)));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  ASSIGN_OR_RETURN(response, snapshots_->Verify(who.job, request.name(), Patience(call)));
   return absl::OkStatus();
 }
 
 absl::Status Node::RemoveSnapshot(const Call& call, const v1::SnapshotRequest& request,
                                   v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  ASSIGN_OR_RETURN(response, snapshots_->Remove(job, request.name(), request.id(), Patience(call)));
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  const absl::StatusOr<v1::Manifest> removed =
+      snapshots_->Remove(who.job, request.name(), request.id(), Patience(call));
+  if (removed.ok()) response = *removed;
+  return Audit(call, request.caller(), who, "removed snapshot " + Quoted(request.name()),
+               removed.status());
 }
 
 absl::Status Node::Restore(const Call& call, const v1::RestoreRequest& request,
                            v1::RestoreResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const std::string job, AdmitToLeader(call, request.caller()));
-  return snapshots_->Restore(job, request, Patience(call));
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  const std::string deed = absl::StrCat(
+      "restored ", request.has_uploaded() ? "an uploaded copy of " : "", "snapshot ",
+      Quoted(request.has_uploaded() ? request.uploaded().name() : request.name()),
+      request.prefix().empty() ? "" : ", in the names that start with " + Quoted(request.prefix()),
+      request.has_shard() ? absl::StrCat(", on shard ", request.shard()) : "");
+  return Audit(call, request.caller(), who, deed,
+               snapshots_->Restore(who.job, request, Patience(call)));
 }
 
 absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request,
                             v1::PartChunk& response) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   if (request.bytes() > kMaxPartChunkBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("a chunk is ", HumanBytes(kMaxPartChunkBytes), " at most"));
@@ -185,7 +240,7 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
   Path directory;
   shard_->ReadLedger([&](const v1::Ledger& ledger) {
     const v1::Manifest* manifest = FindSnapshot(ledger, request.snapshot());
-    if (manifest != nullptr && manifest->job() == job) directory = archive.Directory(*manifest);
+    if (manifest != nullptr && manifest->job() == who.job) directory = archive.Directory(*manifest);
   });
   if (directory.empty()) return absl::NotFoundError("the snapshot has been removed");
   ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
@@ -198,8 +253,8 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
 
 absl::Status Node::WritePart(const Call& call, const v1::PartChunk& request,
                              v1::WritePartResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const std::string job, Admit(call, request.caller()));
-  return shard_->archive().Receive(job, request.restore(), request.part(), request.offset(),
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kOperator));
+  return shard_->archive().Receive(who.job, request.restore(), request.part(), request.offset(),
                                    request.data());
 }
 

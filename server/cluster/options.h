@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "proto/credentials.h"
 #include "proto/placement.h"
 #include "proto/stream/file_system.h"
 #include "server/training/job.h"
@@ -25,7 +26,13 @@ struct NodeOptions {
 
   Path data_dir;
   Path backup_dir;  // Empty for none.
+  Credentials credentials;
+
+  // For weights, optimizer state and buffered gradients.
   uint64_t max_memory_bytes = 0;
+  MemoryBudget::Quotas quotas;
+  // Of each job. Past this, it forgets those that have been silent longest.
+  size_t remembered_trainers = 4096;
   // The most that copy-on-write may hold during a save, beyond max_memory_bytes.
   uint64_t save_buffer_bytes = uint64_t{256} << 20;
 

@@ -33,6 +33,8 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
       in_vain = act.verdict().ByteSizeLong() == 0;
       act.mutable_verdict()->set_number(
           std::max(coordinator_.NewGeneration(), found.verdict().number() + 1));
+      act.mutable_verdict()->set_horizon(act.verdict().forget().empty() ? found.horizon()
+                                                                        : act.verdict().number());
       return act;
     };
     RETURN_IF_ERROR(coordinator_.Cut(job, decide).status());

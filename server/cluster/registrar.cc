@@ -66,6 +66,16 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
                                uint64_t creator, Response& response) {
   int count = coordinator_.ledger().tensors_size();
   size_t bytes = coordinator_.ledger_bytes();
+  // A job with a quota must leave the others room in the catalog too.
+  constexpr int kShare = 4;
+  const bool has_quota = options_.quotas.contains(job) || options_.quotas.contains("*");
+  int own_count = 0;
+  size_t own_bytes = 0;
+  for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors()) {
+    if (!has_quota) break;
+    own_count += entry.job() == job ? 1 : 0;
+    own_bytes += entry.job() == job ? entry.definition().ByteSizeLong() : 0;
+  }
   for (const Spec& spec : specs) {
     Response::Result& result = *response.add_results();
     absl::StatusOr<v1::TensorInfo> existing = Describe(job, spec.name());
@@ -88,6 +98,13 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
     if (spec.is_alias()) RETURN_IF_ERROR(CheckTarget(job, spec, specs));
     result.set_outcome(Response::CLAIMED);
     bytes += spec.definition.ByteSizeLong();
+    own_bytes += spec.definition.ByteSizeLong();
+    if (has_quota &&
+        (++own_count > kMaxTensors / kShare || own_bytes > kMaxCatalogBytes / kShare)) {
+      return absl::ResourceExhaustedError(
+          absl::StrFormat("a job with a quota holds at most %d tensors, with definitions of %s",
+                          kMaxTensors / kShare, HumanBytes(kMaxCatalogBytes / kShare)));
+    }
     if (++count > kMaxTensors || bytes > kMaxCatalogBytes) {
       return absl::ResourceExhaustedError(
           absl::StrFormat("a cluster holds at most %d tensors, in a catalog of %s", kMaxTensors,
@@ -189,7 +206,6 @@ absl::Status Registrar::Remove(const std::string& job, const v1::RemoveRequest& 
                                return act;
                              })
                         .status());
-    spdlog::info("job {}: removed {}", Quoted(job), Quoted(request.name()));
     return absl::OkStatus();
   });
 }
@@ -215,8 +231,6 @@ absl::Status Registrar::Set(const std::string& job, const v1::SetRequest& reques
                                return act;
                              })
                         .status());
-    spdlog::info("job {}: set the rate of {} to {} after step {}", Quoted(job),
-                 Quoted(request.name()), request.lr(), response.step());
     return absl::OkStatus();
   });
 }

@@ -27,9 +27,9 @@ void LogIfError(std::string_view what, const absl::Status& status) {
 
 Shard::Shard(const NodeOptions& options, FileSystem& fs)
     : options_(options),
-      budget_(options.max_memory_bytes),
-      jobs_({options.shards() == 1, options.shard == kLeader, options.cut,
-             [this] { doorbell_.Ring(); }}),
+      budget_(options.max_memory_bytes, options.quotas),
+      jobs_({options.shards() == 1, options.shard == kLeader, options.remembered_trainers,
+             options.cut, [this] { doorbell_.Ring(); }}),
       archive_(fs, options.data_dir, options.backup_dir, options.slots(), progress_),
       recovery_(archive_, options.shard, options.slots(), budget_, progress_),
       ledger_file_(fs, options),

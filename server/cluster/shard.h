@@ -54,6 +54,7 @@ class Shard {
   std::vector<Job*> jobs() { return jobs_.All(); }
   // Rings when a team may need a verdict.
   Doorbell& doorbell() { return doorbell_; }
+  MemoryBudget& budget() { return budget_; }
   const Archive& archive() const { return archive_; }
   LedgerFile& ledger_file() { return ledger_file_; }
   void ReadLedger(absl::FunctionRef<void(const v1::Ledger&)> read) const;

@@ -257,7 +257,7 @@ absl::StatusOr<v1::Manifest> Snapshots::Remove(const std::string& job, const std
     TryToBackUp();
     return absl::OkStatus();
   }));
-  spdlog::info("job {}: removed snapshot {}", Quoted(job), Quoted(name));
+
   return manifest;
 }
 
@@ -332,8 +332,7 @@ absl::Status Snapshots::Restore(const std::string& job, const v1::RestoreRequest
     }
     // An upload stays for another try, if one can help.
     if (!absl::IsUnavailable(status)) Sweep();
-    if (status.ok())
-      spdlog::info("job {}: restored snapshot {}", Quoted(job), Quoted(plan.manifest.name()));
+
     return status;
   });
 }

@@ -9,12 +9,16 @@ namespace {
 
 class GrpcNetwork final : public Network {
  public:
-  explicit GrpcNetwork(const std::vector<std::string>& addresses)
-      : links_(addresses.begin(), addresses.end()) {}
+  GrpcNetwork(const std::vector<std::string>& addresses, const Credentials& credentials) {
+    for (const std::string& address : addresses) links_.emplace_back(address, credentials);
+  }
 
   absl::Status Call(uint32_t shard, const v1::PeerRequest& request, absl::Time deadline,
                     v1::PeerResponse& response) override {
     const absl::Status status = links_[shard].Call("Peering/Call", request, deadline, response);
+    // Shards take on new tokens one after another.
+    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status))
+      return absl::UnavailableError(status.message());
     return absl::IsDeadlineExceeded(status) ? absl::UnavailableError("it does not answer") : status;
   }
 
@@ -28,8 +32,9 @@ class GrpcNetwork final : public Network {
 
 }  // namespace
 
-std::unique_ptr<Network> MakeGrpcNetwork(const std::vector<std::string>& addresses) {
-  return std::make_unique<GrpcNetwork>(addresses);
+std::unique_ptr<Network> MakeGrpcNetwork(const std::vector<std::string>& addresses,
+                                         const Credentials& credentials) {
+  return std::make_unique<GrpcNetwork>(addresses, credentials);
 }
 
 }  // namespace paramd

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "proto/credentials.h"
 #include "server/cluster/network.h"
 
 namespace paramd {
 
 // Reaches the shards at these addresses.
-std::unique_ptr<Network> MakeGrpcNetwork(const std::vector<std::string>& addresses);
+std::unique_ptr<Network> MakeGrpcNetwork(const std::vector<std::string>& addresses,
+                                         const Credentials& credentials);
 
 }  // namespace paramd
 

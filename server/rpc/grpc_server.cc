@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/arena.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -17,10 +18,13 @@
 #include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/passive_listener.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
+#include "grpcpp/security/tls_certificate_provider.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/method_handler.h"
+#include "proto/address.h"
 #include "proto/cords.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -34,8 +38,29 @@ namespace {
 
 Call CallOf(const grpc::ServerContext& context) {
   const std::chrono::system_clock::time_point deadline = context.deadline();
-  return {context.peer(), deadline == decltype(deadline)::max() ? absl::InfiniteFuture()
-                                                                : absl::FromChrono(deadline)};
+  Call call{context.peer(), deadline == decltype(deadline)::max() ? absl::InfiniteFuture()
+                                                                  : absl::FromChrono(deadline)};
+  const auto header = context.client_metadata().find({kTokenHeader.data(), kTokenHeader.size()});
+  if (header == context.client_metadata().end()) return call;
+  const std::string_view value(header->second.data(), header->second.size());
+  if (absl::StartsWithIgnoreCase(value, kTokenPrefix))
+    call.token = DigestOf(value.substr(kTokenPrefix.size()));
+  return call;
+}
+
+std::shared_ptr<grpc::ServerCredentials> SecurityOf(const ServerOptions& options) {
+  const Credentials& files = options.credentials;
+  if (!files.has_certificate()) return grpc::InsecureServerCredentials();
+  grpc::experimental::TlsServerCredentialsOptions tls(
+      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+          files.path(Credentials::kKey), files.path(Credentials::kCertificate),
+          files.path(Credentials::kAuthority), /*refresh_interval_sec=*/1));
+  tls.watch_identity_key_cert_pairs();
+  if (options.mutual_tls) {
+    tls.watch_root_certs();
+    tls.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  return grpc::experimental::TlsServerCredentials(tls);
 }
 
 // Registers methods as generated code does, but parses their requests itself.
@@ -52,12 +77,13 @@ class Service final : public grpc::Service {
   template <typename Handler, typename Request, typename Response>
   void AddUnary(std::string_view name, Handler& handler,
                 absl::Status (Handler::*method)(const Call&, const Request&, Response&)) {
-    const auto handle = [&handler, method](Service* /*self*/, grpc::ServerContext* context,
-                                           const grpc::ByteBuffer* bytes, Response* response) {
+    const auto handle = [this, &handler, method](Service* /*self*/, grpc::ServerContext* context,
+                                                 const grpc::ByteBuffer* bytes,
+                                                 Response* response) {
       grpc::ByteBuffer shared = *bytes;
       Request request;
       const absl::Status parsed = ParseRequest(shared, request);
-      return ToGrpc(parsed.ok() ? (handler.*method)(CallOf(*context), request, *response) : parsed);
+      return Answer(parsed.ok() ? (handler.*method)(CallOf(*context), request, *response) : parsed);
     };
     Add(name, grpc::internal::RpcMethod::NORMAL_RPC,
         new grpc::internal::RpcMethodHandler<Service, grpc::ByteBuffer, Response>(handle, this));
@@ -76,6 +102,11 @@ class Service final : public grpc::Service {
     AddMethod(new grpc::internal::RpcServiceMethod(path.c_str(), type, handler));
   }
 
+  grpc::Status Answer(const absl::Status& status) {
+    if (!status.ok()) node_.CountRefusal(absl::StatusCodeToString(status.code()));
+    return ToGrpc(status);
+  }
+
   grpc::Status Exchange(grpc::ServerContext* context,
                         grpc::ServerReaderWriter<v1::Values, grpc::ByteBuffer>* stream) {
     const Call call = CallOf(*context);
@@ -87,7 +118,7 @@ class Service final : public grpc::Service {
         auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
         absl::Status status = ParseRequest(bytes, request);
         if (status.ok()) status = node_.Exchange(call, request, values);
-        if (!status.ok()) return ToGrpc(status);
+        if (!status.ok()) return Answer(status);
       }
       if (!stream->Write(values)) break;
     }
@@ -101,9 +132,12 @@ class Service final : public grpc::Service {
 
 class Server final : public GrpcServer {
  public:
-  Server(std::unique_ptr<Listener> listener, Node& node)
-      : listener_(std::move(listener)),
-        pipes_(node, listener_->local_socket(), /*plain=*/true),
+  Server(const ServerOptions& options, std::unique_ptr<Listener> listener, Node& node)
+      : node_(node),
+        listener_(std::move(listener)),
+        throttle_(options.message_bytes),
+        pipes_(node, throttle_, listener_->local_socket(),
+               /*plain=*/!options.credentials.has_certificate()),
         paramd_("Paramd", node),
         admin_("Admin", node),
         peering_("Peering", node) {
@@ -111,20 +145,44 @@ class Server final : public GrpcServer {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), acceptor_);
+    builder.experimental().AddPassiveListener(SecurityOf(options), acceptor_);
+    grpc::ResourceQuota quota;
+    // Near its quota, gRPC narrows its windows. The largest request must fit.
+    builder.SetResourceQuota(quota.Resize(std::max(options.message_bytes, 4 * kMaxMessageBytes))
+                                 .SetMaxThreads(static_cast<int>(options.max_connections)));
+    // A caller that speaks once and then holds its connection without a handshake.
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.RegisterService(&paramd_).RegisterService(&admin_).RegisterService(&peering_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     for (const auto& [name, value] : kFlowControl) builder.AddChannelArgument(name, value);
     // Callers ping every 10 s during a long call, which the default of 5 minutes counts as abuse.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     server_ = builder.BuildAndStart();
+  }
+
+  absl::Status Start(const std::string& health_address) {
+    if (server_ == nullptr)
+      return absl::FailedPreconditionError("gRPC cannot start with these credentials");
+    if (!health_address.empty()) {
+      grpc::ServerBuilder builder;
+      builder.AddListeningPort(health_address, grpc::InsecureServerCredentials())
+          .RegisterService(&nothing_)
+          .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
+          .AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, 16);
+      if (health_ = builder.BuildAndStart(); health_ == nullptr)
+        return CannotListen(health_address);
+    }
     SetHealthy(false);
     std::thread([this] { Accept(); }).detach();
+    return absl::OkStatus();
   }
 
   void SetHealthy(bool healthy) override {
-    for (const char* service : {"", "paramd.v1.Paramd"}) {
-      server_->GetHealthCheckService()->SetServingStatus(service, healthy);
+    for (grpc::Server* server : {server_.get(), health_.get()}) {
+      if (server == nullptr) continue;
+      server->GetHealthCheckService()->SetServingStatus("live", true);
+      for (const char* service : {"", "paramd.v1.Paramd"})
+        server->GetHealthCheckService()->SetServingStatus(service, healthy);
     }
   }
 
@@ -136,7 +194,7 @@ class Server final : public GrpcServer {
                acceptor_->AcceptConnectedFd(socket.Release()).IgnoreError();
              },
          .pipe = [this](const Descriptor& socket, bool local) { pipes_.Serve(socket, local); },
-         .refused = [] {}});
+         .refused = [this] { node_.CountRefusal("connections"); }});
   }
 
   void AddMethods() {
@@ -162,20 +220,27 @@ class Server final : public GrpcServer {
     peering_.AddUnary("Call", &Node::HandlePeer);
   }
 
+  Node& node_;
   const std::unique_ptr<Listener> listener_;
+  Throttle throttle_;
   Pipes pipes_;
   std::unique_ptr<grpc::experimental::PassiveListener> acceptor_;
   Service paramd_;
   Service admin_;
   Service peering_;
+  grpc::Service nothing_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::Server> health_;
 };
 
 }  // namespace
 
-absl::StatusOr<GrpcServer*> GrpcServer::Listen(const std::string& address, Node& node) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Open(address, 4096));
-  return new Server(std::move(listener), node);
+absl::StatusOr<GrpcServer*> GrpcServer::Listen(const ServerOptions& options, Node& node) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
+                   Listener::Open(options.address, options.max_connections));
+  auto server = std::make_unique<Server>(options, std::move(listener), node);
+  RETURN_IF_ERROR(server->Start(options.health_address));
+  return server.release();
 }
 
 }  // namespace paramd

@@ -9,15 +9,27 @@
 
 namespace paramd {
 
+struct ServerOptions {
+  // These are numeric, so that exactly one socket is bound.
+  std::string address;
+  // For health checks alone, and without TLS, which Kubernetes's probes cannot speak. Empty for
+  // none.
+  std::string health_address;
+  Credentials credentials;
+  bool mutual_tls = false;
+  uint32_t max_connections = 4096;
+  // For the messages of pipes, and again for gRPC's buffers.
+  uint64_t message_bytes = uint64_t{256} << 20;
+};
+
 // Serves a node over gRPC and pipes, with health checks and reflection, until the process ends.
 class GrpcServer {
  public:
-  // `address` is numeric, so that exactly one socket is bound.
-  static absl::StatusOr<GrpcServer*> Listen(const std::string& address, Node& node);
+  static absl::StatusOr<GrpcServer*> Listen(const ServerOptions& options, Node& node);
 
   virtual ~GrpcServer() = default;
 
-  // What health checks answer, which starts as not serving.
+  // What health checks answer, which starts as not serving. The service "live" is always serving.
   virtual void SetHealthy(bool healthy) = 0;
 };
 

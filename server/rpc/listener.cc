@@ -50,11 +50,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& addr
   ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
   ASSIGN_OR_RETURN(const Address::Resolved resolved, parsed.Resolve());
   listener->port_ = Listen(resolved->ai_addr, resolved->ai_addrlen);
-  if (!listener->port_.valid()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("cannot listen on ", address,
-                     ": the port is already in use, or this user or host may not use it"));
-  }
+  if (!listener->port_.valid()) return CannotListen(address);
   listener->local_socket_ = "paramd-" + absl::BytesToHexString(AsText(AsBytes(NewSecret())));
   const LocalAddress local(listener->local_socket_);
   listener->local_ = Listen(local.get(), local.size);

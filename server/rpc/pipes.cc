@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/arena.h"
@@ -15,6 +16,8 @@ namespace paramd {
 namespace {
 
 constexpr absl::Duration kHandshake = absl::Seconds(10);
+// How long a client may take over one frame, while the frame takes room from others.
+constexpr absl::Duration kStall = absl::Seconds(30);
 constexpr size_t kMostTickets = 4096;
 
 absl::Cord Lend(Bytes bytes) {
@@ -24,11 +27,8 @@ absl::Cord Lend(Bytes bytes) {
 // One pipe, after its hello.
 class Conversation {
  public:
-  Conversation(Node& node, Call call, int socket, Inbox& inbox)
-      : node_(node), call_(std::move(call)), socket_(socket), inbox_(inbox) {
-    call_.deadline = absl::InfiniteFuture();
-    call_.route.most_reply_bytes = kMaxFrameBytes;
-  }
+  Conversation(Node& node, Throttle& throttle, Call call, int socket, Inbox& inbox)
+      : node_(node), throttle_(throttle), call_(std::move(call)), socket_(socket), inbox_(inbox) {}
 
   void Run() {
     absl::Status status;
@@ -49,19 +49,13 @@ class Conversation {
 
  private:
   // Sets the route, and returns the request's values.
-  absl::StatusOr<absl::Cord> Receive(Frame& frame) {
-    transfer_.Add(BytesOfObject(frame));
-    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_));
-    if (std::max(frame.message_bytes, frame.value_bytes) > kMaxFrameBytes) {
-      return absl::InvalidArgumentError(absl::StrCat("a pipe takes a message, and values, of ",
-                                                     HumanBytes(kMaxFrameBytes), " at most"));
-    }
+  absl::StatusOr<absl::Cord> Receive(const Frame& frame) {
     extents_.resize(frame.inputs + frame.outputs);
     const MutableBytes inline_values = values_.Reserve(frame.inputs == 0 ? frame.value_bytes : 0);
     transfer_.Add(AsBytes(extents_));
     transfer_.Add(message_.Reserve(frame.message_bytes));
     transfer_.Add(inline_values);
-    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_));
+    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, absl::Now() + kStall));
     for (const Descriptor& file : std::exchange(inbox_.descriptors, {}))
       RETURN_IF_ERROR(regions_.Map(file));
     absl::Cord values = Lend(inline_values);
@@ -76,6 +70,7 @@ class Conversation {
     }
     if (values.size() != frame.value_bytes)
       return absl::InvalidArgumentError("the extents do not add up to the frame's values");
+    call_.route.most_reply_bytes = frame.reply_bytes;
     call_.route.shared = frame.inputs > 0;
     call_.route.into = outputs_;
     return values;
@@ -83,6 +78,23 @@ class Conversation {
 
   absl::Status Answer() {
     Frame frame;
+    transfer_.Add(BytesOfObject(frame));
+    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_));
+    if (std::max({frame.message_bytes, frame.value_bytes, frame.reply_bytes}) > kMaxFrameBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a pipe takes a message, values and a reply of ", HumanBytes(kMaxFrameBytes),
+                       " each at most"));
+    }
+    const Throttle::Lease lease(
+        throttle_, uint64_t{frame.message_bytes} + frame.value_bytes + frame.reply_bytes);
+    const absl::Cleanup release = [&] {
+      if (!lease.counts()) return;
+      message_ = {};
+      values_ = {};
+    };
+    // A push that waits for a cut must soon make room for those that the cut waits for.
+    call_.deadline =
+        lease.crowded() ? absl::Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
     ASSIGN_OR_RETURN(absl::Cord values, Receive(frame));
     google::protobuf::Arena arena(reinterpret_cast<char*>(block_.data()), block_.size());
     auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
@@ -92,7 +104,10 @@ class Conversation {
     }
     if (request.has_push()) request.mutable_push()->set_values(std::move(values));
     reply_.Clear();
-    RETURN_IF_ERROR(node_.Exchange(call_, request, reply_));
+    if (absl::Status status = node_.Exchange(call_, request, reply_); !status.ok()) {
+      node_.CountRefusal(absl::StatusCodeToString(status.code()));
+      return status;
+    }
     const absl::Cord weights = reply_.values();
     reply_.clear_values();
     reply_.SerializeToString(&text_);
@@ -101,10 +116,14 @@ class Conversation {
     transfer_.Add(BytesOfObject(frame));
     transfer_.Add(AsBytes(text_));
     for (const std::string_view chunk : weights.Chunks()) transfer_.Add(AsBytes(chunk));
-    return SendAll(socket_, transfer_);
+    // Half a frame cannot be followed by a status.
+    absl::Status sent = SendAll(socket_, transfer_, absl::Now() + kStall);
+    if (!sent.ok()) shutdown(socket_, SHUT_RDWR);
+    return sent;
   }
 
   Node& node_;
+  Throttle& throttle_;
   Call call_;
   const int socket_;
   Inbox& inbox_;
@@ -168,7 +187,7 @@ void Pipes::Serve(const Descriptor& socket, bool local) {
   hello.secret = ticket->proof;
   transfer.Add(BytesOfObject(hello));
   if (SendAll(socket.get(), transfer).ok())
-    Conversation(node_, ticket->call, socket.get(), inbox).Run();
+    Conversation(node_, throttle_, ticket->call, socket.get(), inbox).Run();
 }
 
 }  // namespace paramd

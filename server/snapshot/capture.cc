@@ -59,7 +59,8 @@ void Capture::Batch::Add(const RecordHeader& header, bool rows, Bytes page) {
       std::max(bytes.size() + sizeof header + page.size(), kBatchBytes + (kBatchBytes / 16)));
   if (rows && !bytes.empty()) {
     auto last = ReadUnaligned<RecordHeader>(&bytes[last_record]);
-    if (last.kind == header.kind && last.tensor == header.tensor && last.size < kBatchBytes / 8) {
+    if (last.kind == header.kind && last.tensor == header.tensor && last.block == header.block &&
+        last.size < kBatchBytes / 8) {
       last.size += page.size();
       WriteUnaligned(last, &bytes[last_record]);
       bytes.insert(bytes.end(), page.begin(), page.end());

@@ -22,7 +22,8 @@ absl::StatusOr<Entry*> Loader::Prepare(int index, const v1::TensorState& state) 
   if (entry.tensor == nullptr) {
     ASSIGN_OR_RETURN(Spec spec, Spec::Create(definition));
     ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
-                     Tensor::Create(std::move(spec), slots_, budget_, Tensor::Start::kLoaded));
+                     Tensor::Create(std::move(spec), slots_, budget_.Of(wanted_[index]->job()),
+                                    Tensor::Start::kLoaded));
     entry = Entry(std::move(tensor));
   }
   entry.step = std::max(entry.step, saved.step());

@@ -159,7 +159,8 @@ absl::StatusOr<Recovered> Recovery::Run(const v1::Ledger& ledger,
     if (recovered.entries[i].tensor != nullptr || wanted[i]->draft()) continue;
     ASSIGN_OR_RETURN(Spec spec, Spec::Create(wanted[i]->definition()));
     ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
-                     Tensor::Create(std::move(spec), slots_, budget_, Tensor::Start::kLost));
+                     Tensor::Create(std::move(spec), slots_, budget_.Of(wanted[i]->job()),
+                                    Tensor::Start::kLost));
     recovered.entries[i] = Entry(std::move(tensor));
     recovered.fell_back = true;
     lost[wanted[i]->job()] += recovered.entries[i].tensor->lost() ? 1 : 0;

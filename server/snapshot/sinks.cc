@@ -35,9 +35,13 @@ absl::StatusOr<absl::uint128> DigestPages(Capture& capture, const OnBytes& on_by
       const Bytes page = PopRecord(rest, header);
       if (header.kind != RecordKind::kPage) continue;
       const Spec& spec = capture.tensor(header.tensor).spec();
-      const size_t unit = spec.layout.is_table() ? spec.StoredRowBytes() : page.size();
+      const uint64_t steps =
+          capture.header().tensors(static_cast<int>(header.tensor)).info().step();
+      const size_t unit = spec.layout.is_table() ? spec.StoredRowBytes(header.block) : page.size();
       for (size_t offset = 0; offset < page.size(); offset += unit) {
-        sum += Hash(page.subspan(offset, unit), spec.layout.name_hash + header.block);
+        const Bytes hashed = page.subspan(offset, unit);
+        if (!spec.HasExpired(hashed, steps))
+          sum += Hash(hashed, spec.layout.name_hash + header.block);
       }
     }
     return on_bytes(batch.size());

@@ -42,18 +42,46 @@ uint64_t AvailableMemory() {
   return bytes;
 }
 
-bool MemoryBudget::TryTake(uint64_t bytes, bool may_overdraw) {
-  uint64_t used = used_;
-  while (absl::uint128(used) + bytes <= absl::uint128(limit_) + (may_overdraw ? limit_ / 4 : 0)) {
-    if (used_.compare_exchange_weak(used, used + bytes)) return true;
+MemoryBudget& MemoryBudget::Of(const std::string& job) {
+  const auto quota = quotas_.find(quotas_.contains(job) ? job : "*");
+  if (quota == quotas_.end()) return *this;
+  const absl::MutexLock lock(mu_);
+  std::unique_ptr<MemoryBudget>& own = of_jobs_[job];
+  if (own == nullptr) {
+    own = std::make_unique<MemoryBudget>(quota->second);
+    own->whole_ = this;
+    own->job_ = job;
   }
+  return *own;
+}
+
+bool MemoryBudget::HasRoomFor(absl::uint128 bytes) const {
+  return bytes + used() <= limit_ && (whole_ == nullptr || whole_->HasRoomFor(bytes));
+}
+
+bool MemoryBudget::TryTake(uint64_t bytes, bool may_overdraw) {
+  const absl::uint128 most =
+      absl::uint128(limit_) + (may_overdraw ? limit_ / kOverdraftDivisor : 0);
+  uint64_t used = used_;
+  do {
+    if (absl::uint128(used) + bytes > most) return false;
+  } while (!used_.compare_exchange_weak(used, used + bytes));
+  if (whole_ == nullptr || whole_->TryTake(bytes, may_overdraw)) return true;
+  used_ -= bytes;
   return false;
 }
 
+void MemoryBudget::Return(uint64_t bytes) {
+  used_ -= bytes;
+  if (whole_ != nullptr) whole_->Return(bytes);
+}
+
 absl::Status MemoryBudget::Refusal(std::string_view what, uint64_t bytes) const {
+  if (whole_ != nullptr && !whole_->HasRoomFor(bytes)) return whole_->Refusal(what, bytes);
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "%s needs %s on a shard that uses %s of its %s; raise --max-memory or use more shards", what,
-      HumanBytes(bytes), HumanBytes(used()), HumanBytes(limit_)));
+      "%s needs %s on a shard where %s %s of %s; raise %s or use more shards", what,
+      HumanBytes(bytes), whole_ == nullptr ? "tensors take" : "job " + Quoted(job_) + " takes",
+      HumanBytes(used()), HumanBytes(limit_), whole_ == nullptr ? "--max-memory" : "its --quota"));
 }
 
 MemoryBudget::Recycling::~Recycling() {
@@ -63,6 +91,7 @@ MemoryBudget::Recycling::~Recycling() {
 }
 
 MemoryBlock MemoryBudget::NewChunk(size_t bytes) {
+  if (whole_ != nullptr) return whole_->NewChunk(bytes);
   const absl::MutexLock lock(mu_);
   if (const auto fit = spare_.lower_bound(bytes);
       fit != spare_.end() && fit->first < bytes + getpagesize()) {
@@ -76,6 +105,7 @@ MemoryBlock MemoryBudget::NewChunk(size_t bytes) {
 }
 
 void MemoryBudget::DeleteChunk(MemoryBlock chunk) {
+  if (whole_ != nullptr) return whole_->DeleteChunk(std::move(chunk));
   const size_t bytes = chunk.bytes().size();
   const absl::MutexLock lock(mu_);
   if (recycling_) spare_.emplace(bytes, std::move(chunk));

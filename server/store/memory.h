@@ -7,10 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/numeric/int128.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "optimizer/memory_block.h"
@@ -36,10 +39,21 @@ class MemoryBudget {
     MemoryBudget& budget_;
   };
 
-  explicit MemoryBudget(uint64_t limit) : limit_(limit) {}
+  // By job, or under "*" for each of the others.
+  using Quotas = std::map<std::string, uint64_t, std::less<>>;
+
+  explicit MemoryBudget(uint64_t limit, Quotas quotas = {})
+      : limit_(limit), quotas_(std::move(quotas)) {}
+
+  // What a job's tensors take from: its quota, which takes from this, or else this itself.
+  MemoryBudget& Of(const std::string& job);
+  bool HasRoomFor(absl::uint128 bytes) const;
+
+  // How far a limit can be overdrawn, so that full tables can be loaded, and rounds can go on.
+  static constexpr uint64_t kOverdraftDivisor = 7;
 
   [[nodiscard]] bool TryTake(uint64_t bytes, bool may_overdraw);
-  void Return(uint64_t bytes) { used_ -= bytes; }
+  void Return(uint64_t bytes);
 
   MemoryBlock NewChunk(size_t bytes);
   void DeleteChunk(MemoryBlock chunk);
@@ -52,11 +66,16 @@ class MemoryBudget {
 
  private:
   const uint64_t limit_;
+  const Quotas quotas_;
+  // Of a quota.
+  MemoryBudget* whole_ = nullptr;
+  std::string job_;
   std::atomic<uint64_t> used_ = 0;
   std::atomic<bool> recycling_ = false;
   absl::Mutex mu_;
   // By size.
   std::multimap<size_t, MemoryBlock> spare_ ABSL_GUARDED_BY(mu_);
+  std::map<std::string, std::unique_ptr<MemoryBudget>> of_jobs_ ABSL_GUARDED_BY(mu_);
 };
 
 // The memory of one tensor, on huge pages once it is large. All of it is freed at once.
@@ -74,7 +93,7 @@ class Arena {
   // Counts memory that the tensor keeps elsewhere.
   [[nodiscard]] bool TryCharge(size_t bytes);
 
-  // Lets it go a quarter past the limit. Tables that filled a shard can take a little more when
+  // Lets it overdraw. Tables that filled a shard can take a little more when
   // they are loaded, and must not keep it from starting.
   void set_may_overdraw(bool may) { may_overdraw_ = may; }
 

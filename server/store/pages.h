@@ -25,7 +25,7 @@ class PageSink {
 
 class Pages {
  public:
-  // Every page but the last is `page_bytes` long. `block` is 0 for a stripe.
+  // Every page but the last is `page_bytes` long. For a stripe, `block` is 0 or Spec::kCounts.
   Pages(size_t page_bytes, uint32_t block) : page_bytes_(page_bytes), block_(block) {}
 
   uint32_t block() const { return block_; }
@@ -35,6 +35,7 @@ class Pages {
 
   // The bytes that hold data, from the start of the first page.
   size_t used() const ABSL_SHARED_LOCKS_REQUIRED(mu) { return used_; }
+  void Shrink(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) { used_ -= bytes; }
   void Extend(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) { used_ += bytes; }
 
   const std::byte* Readable(size_t page) const ABSL_SHARED_LOCKS_REQUIRED(mu) {

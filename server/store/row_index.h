@@ -51,6 +51,27 @@ class RowIndex {
     cells_[i] = Tag(hash) | row;
   }
 
+  // The row, which is under `hash`, gets another number.
+  void Renumber(uint64_t hash, uint32_t row, uint32_t number) {
+    cells_[CellOf(hash, row)] = Tag(hash) | number;
+  }
+
+  // Closes the gap with later cells of the run, so that no tombstone is left.
+  template <typename HashOfRow>
+  void Erase(uint64_t hash, uint32_t row, const HashOfRow& hash_of) {
+    const auto distance = [&](size_t from, size_t to) {
+      return (to + cells_.size() - from) % cells_.size();
+    };
+    size_t gap = CellOf(hash, row);
+    for (size_t i = After(gap); cells_[i] != kEmpty; i = After(i)) {
+      if (distance(Home(hash_of(cells_[i] & kNone)), i) >= distance(gap, i)) {
+        cells_[gap] = cells_[i];
+        gap = i;
+      }
+    }
+    cells_[gap] = kEmpty;
+  }
+
  private:
   static constexpr uint32_t kEmpty = UINT32_MAX;
 
@@ -58,6 +79,11 @@ class RowIndex {
   static uint32_t Tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 6) << 24; }
   size_t Home(uint64_t hash) const {
     return (static_cast<uint32_t>(hash >> 14) * cells_.size()) >> 32;
+  }
+  size_t CellOf(uint64_t hash, uint32_t row) const {
+    size_t i = Home(hash);
+    while (cells_[i] != (Tag(hash) | row)) i = After(i);
+    return i;
   }
   size_t After(size_t i) const { return i + 1 == cells_.size() ? 0 : i + 1; }
 

@@ -50,6 +50,25 @@ uint32_t Stripe::FindOrAdd(const Key& key, bool& added) {
   return rows_++;
 }
 
+void Stripe::Remove(uint32_t row) {
+  const auto hash_of = [&](uint32_t any) ABSL_NO_THREAD_SAFETY_ANALYSIS { return Mix(IdOf(any)); };
+  index_.Erase(hash_of(row), row, hash_of);
+  if (const uint32_t last = --rows_; last != row) {
+    index_.Renumber(hash_of(last), last, row);
+    std::ranges::copy(Row(last), Writable(row));
+  }
+  pages.Shrink(stored_bytes_);
+}
+
+size_t Stripe::Sweep(size_t count, absl::FunctionRef<bool(Bytes)> dead) {
+  const uint32_t before = rows_;
+  for (count = std::min<size_t>(count, rows_); count > 0; --count) {
+    if (swept_ >= rows_) swept_ = 0;
+    dead(Row(swept_)) ? Remove(swept_) : void(++swept_);
+  }
+  return before - rows_;
+}
+
 bool Stripe::HasPageForNext() {
   if (rows_ >> page_shift_ < pages.count()) return true;
   std::byte* page = arena_.Allocate(PageBytes(stored_bytes_));

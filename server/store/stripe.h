@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "server/store/memory.h"
 #include "server/store/pages.h"
@@ -44,6 +45,21 @@ class Stripe {
   // Finds the key's row, or adds one that holds only the id. kNone at the memory limit.
   uint32_t FindOrAdd(const Key& key, bool& added) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
 
+  uint32_t FindOne(const Key& key) const ABSL_SHARED_LOCKS_REQUIRED(pages.mu);
+
+  // The last row takes its place and its number. Its memory is used for the next row that is added.
+  void Remove(uint32_t row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
+
+  // Looks at the next `count` rows, round and round, and removes those that are `dead`. Returns how
+  // many.
+  size_t Sweep(size_t count, absl::FunctionRef<bool(Bytes row)> dead)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
+
+  Bytes Row(uint32_t row) const ABSL_SHARED_LOCKS_REQUIRED(pages.mu) {
+    return {Readable(row), stored_bytes_};
+  }
+  size_t stored_bytes() const { return stored_bytes_; }
+
   // Adds stored rows, if memory allows. They can be found only after a Reserve.
   bool Append(Bytes rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
 
@@ -69,7 +85,6 @@ class Stripe {
   }
   // Makes sure that the next row has a page.
   bool HasPageForNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
-  uint32_t FindOne(const Key& key) const ABSL_SHARED_LOCKS_REQUIRED(pages.mu);
 
   Arena& arena_;
   const size_t stored_bytes_;
@@ -77,6 +92,7 @@ class Stripe {
   const size_t head_start_;
   RowIndex index_ ABSL_GUARDED_BY(pages.mu);
   uint32_t rows_ ABSL_GUARDED_BY(pages.mu) = 0;
+  uint32_t swept_ ABSL_GUARDED_BY(pages.mu) = 0;
 };
 
 }  // namespace paramd

@@ -51,9 +51,11 @@ Table::Table(Spec spec, SlotRange slots, MemoryBudget& budget, Start start)
       stored_bytes_(spec_.StoredRowBytes()),
       lost_(start == Start::kLost) {
   arena_.set_may_overdraw(start == Start::kLoaded);
-  for (size_t i = 0; i < kStripes; ++i) {
-    Pages& pages = units_.emplace_back(Stripe::PageBytes(stored_bytes_), 0);
-    stripes_.emplace_back(pages, arena_, stored_bytes_, (3 * kStripes) + i);
+  for (size_t i = 0; i < (spec_.counts() ? 2 : 1) * kStripes; ++i) {
+    const uint32_t block = i < kStripes ? 0 : Spec::kCounts;
+    Pages& pages = units_.emplace_back(Stripe::PageBytes(spec_.StoredRowBytes(block)), block);
+    stripes_.emplace_back(pages, arena_, spec_.StoredRowBytes(block),
+                          (3 * kStripes) + (i % kStripes));
   }
 }
 
@@ -88,14 +90,45 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
   }
   std::atomic<uint64_t> skipped = 0;
   ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
-    if (const uint64_t more = ApplyToStripe(change, stripes_[stripe], keys, operands.data(), copy))
+    if (const uint64_t more =
+            ApplyToStripe(change, selection.steps, stripe, keys, operands.data(), copy))
       skipped += more;
   });
   return skipped;
 }
 
-uint64_t Table::ApplyToStripe(const Change& change, Stripe& stripe, absl::Span<const Key> keys,
-                              const std::byte* const* operands, std::byte* copy) {
+void Table::Stamp(Stripe& stripe, uint32_t row, uint64_t step) const {
+  if (spec_.expires())
+    WriteUnaligned(step, stripe.Writable(row) + stripe.stored_bytes() - sizeof step);
+}
+
+size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
+  return spec_.expires()
+             ? stripe.Sweep(3 * keys, [&](Bytes row) { return spec_.HasExpired(row, steps); })
+             : 0;
+}
+
+std::optional<bool> Table::Admit(Stripe& counts, const Key& key, uint64_t steps) {
+  const absl::MutexLock lock(counts.pages.mu);
+  Sweep(counts, 1, steps);
+  bool added = false;
+  const uint32_t row = counts.FindOrAdd(key, added);
+  if (row == RowIndex::kNone) return std::nullopt;
+  std::byte* const count = counts.Writable(row) + Stripe::kIdBytes;
+  const uint32_t seen =
+      1 + (added || spec_.HasExpired(counts.Row(row), steps) ? 0 : ReadUnaligned<uint32_t>(count));
+  WriteUnaligned(seen, count);
+  Stamp(counts, row, steps + 1);
+  if (seen >= spec_.definition.admit_after()) counts.Remove(row);
+  return seen >= spec_.definition.admit_after();
+}
+
+uint64_t Table::ApplyToStripe(const Change& change, uint64_t steps, size_t index,
+                              absl::Span<const Key> keys, const std::byte* const* operands,
+                              std::byte* copy) {
+  Stripe& stripe = stripes_[index];
+  const bool counts = spec_.counts() && change.is_step();
+  size_t skipped = 0;
   const size_t dim = spec_.layout.dim;
   const size_t row_bytes = spec_.layout.row_bytes();
   const bool may_add = !lost_ || change.replaces();
@@ -105,25 +138,32 @@ uint64_t Table::ApplyToStripe(const Change& change, Stripe& stripe, absl::Span<c
   size_t added_rows = 0;
 
   const absl::MutexLock lock(stripe.pages.mu);
+  if (const size_t freed = Sweep(stripe, keys.size(), steps)) rows_ -= freed;
   stripe.Find(keys, stored_bytes_, rows.data());
   for (size_t i = 0; i < keys.size(); ++i) {
     const Key& key = keys[i];
     std::byte* row_copy = copy == nullptr ? nullptr : copy + (key.position * row_bytes);
+    const bool fresh = rows[i] == RowIndex::kNone || spec_.HasExpired(stripe.Row(rows[i]), steps);
+    const std::optional<bool> admitted = fresh && counts && may_add
+                                             ? Admit(stripes_[kStripes + index], key, steps)
+                                             : !fresh || may_add;
     bool added = false;
-    if (rows[i] == RowIndex::kNone && may_add) rows[i] = stripe.FindOrAdd(key, added);
-    if (rows[i] == RowIndex::kNone) {
+    if (rows[i] == RowIndex::kNone && admitted == true) rows[i] = stripe.FindOrAdd(key, added);
+    if (rows[i] == RowIndex::kNone || admitted != true) {
+      skipped += admitted != false ? 1 : 0;
       if (row_copy != nullptr) spec_.initializer.FillRow(key.id, {row_copy, row_bytes});
       continue;
     }
     std::byte* weights = stripe.Writable(rows[i]) + Stripe::kIdBytes;
-    if (added && !change.replaces()) spec_.initializer.FillRow(key.id, {weights, row_bytes});
-    if (added || change.resets_state()) spec_.optimizer.ResetState(weights + row_bytes, dim);
+    if (fresh && !change.replaces()) spec_.initializer.FillRow(key.id, {weights, row_bytes});
+    if (fresh || change.resets_state()) spec_.optimizer.ResetState(weights + row_bytes, dim);
+    Stamp(stripe, rows[i], steps + (change.is_step() ? 1 : 0));
     added_rows += added ? 1 : 0;
     runs[count++] = {operands[key.position], weights, weights + row_bytes, row_copy};
   }
   change.Apply({absl::MakeConstSpan(runs.data(), count), dim, spec_.optimizer.ArrayBytes(dim)});
   if (added_rows > 0) rows_ += added_rows;
-  return may_add ? keys.size() - count : 0;
+  return skipped;
 }
 
 absl::Status Table::Read(Selection selection, std::byte* out) const {
@@ -136,7 +176,7 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
     stripe.Find(keys, Stripe::kIdBytes + row_bytes, rows.data());
     for (size_t i = 0; i < keys.size(); ++i) {
       std::byte* to = out + (keys[i].position * row_bytes);
-      if (rows[i] != RowIndex::kNone) {
+      if (rows[i] != RowIndex::kNone && !spec_.HasExpired(stripe.Row(rows[i]), selection.steps)) {
         std::memcpy(to, stripe.Readable(rows[i]) + Stripe::kIdBytes, row_bytes);
       } else if (lost_) {
         whole = false;
@@ -151,7 +191,9 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
 absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record& page,
                          MutableBytes scratch) {
   RETURN_IF_ERROR(reader.Read(page, scratch));
-  if (scratch.size() % stored_bytes_ != 0) {
+  const uint32_t block = page.header.block;
+  const size_t stored_bytes = spec_.StoredRowBytes(block);
+  if (block > (spec_.counts() ? Spec::kCounts : 0) || scratch.size() % stored_bytes != 0) {
     return reader.Damaged(
         absl::StrCat("a page does not hold whole rows of ", Quoted(spec_.name())));
   }
@@ -162,12 +204,12 @@ absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record&
   };
   for (size_t first = 0, end = 0; first < scratch.size(); first = end) {
     const size_t index = stripe_at(first);
-    while (end < scratch.size() && stripe_at(end) == index) end += stored_bytes_;
+    while (end < scratch.size() && stripe_at(end) == index) end += stored_bytes;
     if (index == kStripes) continue;
-    Stripe& stripe = stripes_[index];
+    Stripe& stripe = stripes_[(block * kStripes) + index];
     const absl::MutexLock lock(stripe.pages.mu);
     if (!stripe.Append(scratch.subspan(first, end - first))) return NoRoom();
-    rows_ += (end - first) / stored_bytes_;
+    if (block == 0) rows_ += (end - first) / stored_bytes;
   }
   return absl::OkStatus();
 }
@@ -176,7 +218,7 @@ absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record&
 absl::Status Table::FinishLoad(int threads) {
   std::atomic<size_t> next = 0;
   absl::Status status = InParallel(rows_ < 100'000 ? 1 : threads, [&] {
-    for (size_t index = next++; index < kStripes; index = next++) {
+    for (size_t index = next++; index < stripes_.size(); index = next++) {
       Stripe& stripe = stripes_[index];
       const absl::MutexLock lock(stripe.pages.mu);
       if (!stripe.Reserve(0)) return NoRoom();

@@ -10,8 +10,8 @@
 
 namespace paramd {
 
-// The rows of a table that hash to this shard. A row is stored once it has been written; until then
-// it reads as its initial value.
+// The rows of a table that hash to this shard. A row is stored once it has been written; until
+// then, and once it has expired, it reads as its initial value.
 class Table final : public Tensor {
  public:
   Table(Spec spec, SlotRange slots, MemoryBudget& budget, Start start);
@@ -32,11 +32,24 @@ class Table final : public Tensor {
 
  private:
   // Changes the rows of a few keys. Returns how many were skipped.
-  uint64_t ApplyToStripe(const Change& change, Stripe& stripe, absl::Span<const Key> keys,
-                         const std::byte* const* operands, std::byte* copy);
+  uint64_t ApplyToStripe(const Change& change, uint64_t steps, size_t index,
+                         absl::Span<const Key> keys, const std::byte* const* operands,
+                         std::byte* copy);
+
+  // Counts a gradient for an id without a row. Returns whether it now gets one, or nothing if there
+  // is no memory for the count.
+  std::optional<bool> Admit(Stripe& counts, const Key& key, uint64_t steps);
+  // Notes the step that has written a row, if rows expire.
+  void Stamp(Stripe& stripe, uint32_t row, uint64_t step) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.pages.mu);
+  // Frees expired rows faster than so many `keys` can add new ones. Returns how many.
+  size_t Sweep(Stripe& stripe, size_t keys, uint64_t steps) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.pages.mu);
   absl::Status NoRoom() const;
 
   const size_t stored_bytes_;
+  // Those of the rows and then, if ids are counted, those of the counts. Each of the first is
+  // locked before its twin.
   std::deque<Stripe> stripes_;
   std::atomic<uint64_t> rows_ = 0;
   // An id without a row may have had one, and so has no value.

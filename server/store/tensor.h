@@ -24,14 +24,16 @@ namespace paramd {
 
 // A block of a dense parameter, or some rows of a table.
 struct Selection {
-  static Selection Of(const v1::Piece& piece) {
-    return {piece.block(), piece.ids(), piece.with_state()};
+  static Selection Of(const v1::Piece& piece, uint64_t steps = 0) {
+    return {piece.block(), piece.ids(), piece.with_state(), steps};
   }
 
   uint32_t block = 0;
   absl::Span<const uint64_t> ids;
   // The whole page of a block, rather than its weights.
   bool with_state = false;
+  // The steps that the tensor has taken, before any that this is for. Rows expire by it.
+  uint64_t steps = 0;
 };
 
 // Thread-safe. Each block or row is read and changed under a lock, so none is ever seen torn.

@@ -53,6 +53,16 @@ absl::Status Job::CheckLoss(const v1::Caller& caller) const {
                                  : loss_.description());
 }
 
+absl::Status Job::CheckRemembered(const v1::PushRequest& request) const {
+  if (request.trainer() == 0 || verdict_.horizon() == 0 || trainers_.contains(request.trainer()))
+    return absl::OkStatus();
+  const bool is_new = request.caller().has_horizon()
+                          ? request.caller().horizon() >= verdict_.horizon()
+                          : request.sequence() - 1 <= request.skipped();
+  return is_new ? absl::OkStatus()
+                : absl::OutOfRangeError("the job has forgotten this trainer; go on as a new one");
+}
+
 absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time deadline,
                                     PushMessage& message) {
   const absl::MutexLock lock(mu_);
@@ -63,6 +73,7 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
            (gate_ == Gate::kOpen && !IsHeld(request.trainer()));
   };
   RETURN_IF_ERROR(AwaitGate(admits, deadline));
+  RETURN_IF_ERROR(CheckRemembered(request));
   SettleSilentPushes();
   const Position position = Locate(request);
   if (position == Position::kNew) RETURN_IF_ERROR(CheckLoss(request.caller()));
@@ -78,6 +89,9 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
 }
 
 void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
+  ++traffic_.pushes;
+  if (push.kind == v1::PushRequest::GRADIENT) traffic_.staleness.Add(push.staleness);
+  traffic_.stale_gradients += (trainer == nullptr ? push.outcomes : trainer->outcomes).size();
   for (const auto& [generation, share] : push.shares) {
     Entry* entry = catalog_.Find(generation);
     if (entry == nullptr) continue;
@@ -85,7 +99,9 @@ void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
     if (trainer == nullptr || entry->team == nullptr || push.kind != v1::PushRequest::GRADIENT)
       continue;
     trainer->teams.push_back(generation);
-    if (!taken && !share.skipped) trainer->Discard(generation);
+    if (taken || share.skipped) continue;
+    trainer->Discard(generation);
+    ++traffic_.stale_gradients;
   }
 }
 
@@ -156,6 +172,8 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
     }
     trainer.Begin(request.sequence(), message.Open(catalog_));
     LimitRecords(*trainer.push);
+    if (settings_.leads && trainers_.size() > settings_.remembered_trainers)
+      settings_.call_referee();
     Count({request.trainer(), request.sequence()}, *trainer.push, &trainer);
   }
   if (position != Position::kRepeat) RETURN_IF_ERROR(message.Bind(*trainer.push, catalog_));
@@ -178,13 +196,24 @@ void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
 
 absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
+  const absl::Time start = absl::Now();
   PushMessage message(request, route);
+  RETURN_IF_ERROR(TakePush(message, request, deadline, reply));
+  traffic_.bytes_in += request.values().size();
+  traffic_.bytes_out += reply.versions().empty() ? 0 : message.reply_bytes();
+  traffic_.push_micros.Add(absl::ToInt64Microseconds(absl::AbsDuration(absl::Now() - start)));
+  return absl::OkStatus();
+}
+
+absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
+                           absl::Time deadline, v1::Values& reply) {
   RETURN_IF_ERROR(message.CheckHeader());
   ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message));
   std::optional<OpenPush> unnumbered;
   const absl::StatusOr<bool> waits =
       Begin(request, position, message.Check(settings_.alone), message, unnumbered);
   if (waits.ok()) message.Run(/*reads=*/!*waits, reply);
+  if (reply.rows_skipped() > 0) traffic_.rows_skipped += reply.rows_skipped();
   {
     const absl::MutexLock lock(mu_);
     if (unnumbered) {
@@ -200,7 +229,8 @@ absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl:
     if (unnumbered) return absl::OkStatus();
     const bool last = *waits && !request.more();
     if (last) RETURN_IF_ERROR(AwaitTeams(request, deadline, reply));
-    trainers_[request.trainer()].Report(reply);
+    if (const auto trainer = trainers_.find(request.trainer()); trainer != trainers_.end())
+      trainer->second.Report(reply);
     if (!last || !reply.waiting().empty()) return absl::OkStatus();
     message.Stamp(catalog_);
   }
@@ -210,6 +240,7 @@ absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl:
 
 absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
+  const absl::Time start = absl::Now();
   PullMessage message;
   {
     const absl::MutexLock lock(mu_);
@@ -220,7 +251,11 @@ absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl:
     if (!reply.waiting().empty()) return absl::OkStatus();
     RETURN_IF_ERROR(message.Resolve(request, catalog_));
   }
-  return message.Read(route, reply);
+  RETURN_IF_ERROR(message.Read(route, reply));
+  ++traffic_.pulls;
+  traffic_.bytes_out += message.reply_bytes();
+  traffic_.pull_micros.Add(absl::ToInt64Microseconds(absl::AbsDuration(absl::Now() - start)));
+  return absl::OkStatus();
 }
 
 absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadline,

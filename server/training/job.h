@@ -20,6 +20,7 @@
 #include "proto/state.pb.h"
 #include "server/training/catalog.h"
 #include "server/training/message.h"
+#include "server/training/traffic.h"
 #include "server/training/trainer.h"
 
 namespace paramd {
@@ -38,6 +39,7 @@ struct JobSettings {
   // The cluster has no other shard.
   bool alone = true;
   bool leads = true;
+  size_t remembered_trainers = 4096;
   CutLimits limits;
   // Is called, under the job's lock, when a team may need a verdict.
   std::function<void()> call_referee = [] {};
@@ -50,6 +52,9 @@ class Job {
   // `settings` must outlive the job.
   Job(std::string name, const JobSettings& settings);
 
+  const Traffic& traffic() const { return traffic_; }
+  // As Cluster.horizon.
+  uint64_t horizon() const;
   const std::string& name() const { return name_; }
 
   absl::Status Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
@@ -119,6 +124,10 @@ class Job {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status AwaitReadable(absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status CheckLoss(const v1::Caller& caller) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status CheckRemembered(const v1::PushRequest& request) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status TakePush(PushMessage& message, const v1::PushRequest& request, absl::Time deadline,
+                        v1::Values& reply);
   absl::StatusOr<Trainer::Position> Enter(const v1::PushRequest& request, absl::Time deadline,
                                           PushMessage& message);
   // Returns whether the push has to wait for other trainers before it reads. An unnumbered push is
@@ -153,6 +162,7 @@ class Job {
 
   const std::string name_;
   const JobSettings& settings_;
+  Traffic traffic_;
 
   mutable absl::Mutex mu_;
   Catalog catalog_ ABSL_GUARDED_BY(mu_);

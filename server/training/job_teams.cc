@@ -192,6 +192,7 @@ Job::Needs Job::Watch(bool judges) {
   needs.overdue.assign(overdue.begin(), overdue.end());
   needs.verdict =
       judges && needs.watching && JudgeTeams(catalog_, trainers_, {}, {}, now).ByteSizeLong() > 0;
+  needs.verdict |= judges && trainers_.size() > settings_.remembered_trainers;
   return needs;
 }
 
@@ -200,19 +201,31 @@ v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unf
   const absl::Time now = absl::Now();
   // They may have been waiting for a shard that has only just come back.
   if (now - forgiven_ < absl::Seconds(1)) overdue = {};
-  return JudgeTeams(catalog_, trainers_, SetOf(overdue), unfinished, now);
+  v1::Verdict verdict = JudgeTeams(catalog_, trainers_, SetOf(overdue), unfinished, now);
+  ChooseForgotten(catalog_, trainers_, settings_.remembered_trainers, verdict);
+  return verdict;
 }
 
 void Job::Follow(const v1::Verdict& verdict) {
   const absl::MutexLock lock(mu_);
   if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped) return;
+  // What a shard that has crashed remembers may have been forgotten since. Its peers have the rest.
+  if (verdict_.number() == 0 && verdict.horizon() > 0)
+    absl::erase_if(trainers_, [](const auto& trainer) { return trainer.second.outdated; });
   verdict_ = verdict;
+  for (const uint64_t id : verdict.forget()) {
+    const auto trainer = trainers_.find(id);
+    if (trainer == trainers_.end()) continue;
+    if (trainer->second.is_open()) Close(id, trainer->second);
+    trainers_.erase(trainer);
+  }
   ++changes_;
   for (const uint64_t id : verdict.gone()) {
     const auto trainer = trainers_.find(id);
     if (trainer == trainers_.end() || trainer->second.wish == v1::HeartbeatRequest::LEAVE ||
         !settings_.leads)
       continue;
+    ++traffic_.trainers_dropped;
     spdlog::warn("job {}: {} is dropped from its rounds, {:.1f} s after it was last heard from",
                  Quoted(name_), trainer->second.Label(id),
                  absl::ToDoubleSeconds(absl::Now() - trainer->second.heard));
@@ -230,6 +243,11 @@ void Job::Follow(const v1::Verdict& verdict) {
         trainer->second.Discard(generation);
     }
   }
+}
+
+uint64_t Job::horizon() const {
+  const absl::MutexLock lock(mu_);
+  return verdict_.horizon();
 }
 
 v1::Verdict Job::verdict() const {

@@ -1,6 +1,7 @@
 #include "server/training/judge.h"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 namespace paramd {
@@ -32,6 +33,23 @@ const Entry* FindDeadlock(std::vector<Wait> waits) {
 }
 
 }  // namespace
+
+void ChooseForgotten(const Catalog& catalog, const Trainers& trainers, size_t most,
+                     v1::Verdict& verdict) {
+  if (trainers.size() <= most) return;
+  TrainerIds seated;
+  for (const auto& [generation, entry] : catalog.with_teams()) {
+    for (const auto& [id, seat] : entry->team->seats()) seated.insert(id);
+  }
+  std::vector<std::tuple<bool, absl::Time, uint64_t>> order;
+  for (const auto& [id, trainer] : trainers) {
+    if (!seated.contains(id))
+      order.emplace_back(trainer.wish != v1::HeartbeatRequest::LEAVE, trainer.heard, id);
+  }
+  std::ranges::sort(order);
+  order.resize(std::min(order.size(), trainers.size() - (most * 3 / 4)));
+  for (const auto& [stays, heard, id] : order) verdict.add_forget(id);
+}
 
 v1::Verdict JudgeTeams(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
                        const TrainerIds& unfinished, absl::Time now) {

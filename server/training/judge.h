@@ -10,6 +10,11 @@
 
 namespace paramd {
 
+// If there are more than `most` trainers, lists for forgetting a quarter of them that have no seat:
+// those that have left, and then those that have been silent longest.
+void ChooseForgotten(const Catalog& catalog, const Trainers& trainers, size_t most,
+                     v1::Verdict& verdict);
+
 // Empty if nothing is to change. `gone` are those to be dropped in any case.
 v1::Verdict JudgeTeams(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
                        const TrainerIds& unfinished, absl::Time now);

@@ -303,6 +303,7 @@ absl::Status PushMessage::Bind(const OpenPush& push, Catalog& catalog) {
   for (Target& pull : pulls_) {
     const auto share = push.shares.find(pull.generation);
     const Entry* entry = catalog.Find(pull.generation);
+    if (entry != nullptr) pull.steps = entry->step;
     if (entry != nullptr && share != push.shares.end() && !share->second.skipped)
       pull.version = std::min(entry->settled() + 1, entry->version);
   }
@@ -314,13 +315,15 @@ void PushMessage::Stamp(Catalog& catalog) {
     const Entry* entry = catalog.Find(target.generation);
     if (entry == nullptr) target.tensor = nullptr;
     target.version = entry == nullptr ? 0 : entry->settled();
+    target.steps = entry == nullptr ? 0 : entry->step;
   };
   std::ranges::for_each(operands_, stamp);
   std::ranges::for_each(pulls_, stamp);
 }
 
 void PushMessage::Apply(Operand& operand, std::byte* copy) const {
-  Selection selection = Selection::Of(*operand.piece);
+  Selection selection = Selection::Of(
+      *operand.piece, is_gradient() && operand.ticket ? operand.ticket->step - 1 : operand.steps);
   if (operand.merged) selection.ids = operand.merged->ids.ids();
   if (operand.buffered) {
     operand.bytes_unbuffered =

@@ -48,6 +48,8 @@ class PushMessage {
   // Applies or copies the pieces that were bound, once. If it `reads`, it fills in the weights.
   void Run(bool reads, v1::Values& reply);
 
+  size_t reply_bytes() const { return space_.bytes(); }
+
   // Hands the copies to their rounds. Returns the generations whose rounds have gone on without.
   std::vector<uint64_t> Deliver(Catalog& catalog);
 

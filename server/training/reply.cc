@@ -38,6 +38,7 @@ absl::Status Target::Find(const v1::Piece& named, Catalog& catalog, bool may_be_
   tensor = (*entry)->tensor;
   generation = (*entry)->generation;
   version = (*entry)->settled();
+  steps = (*entry)->step;
   return absl::OkStatus();
 }
 
@@ -60,7 +61,7 @@ void Target::Emit(absl::FunctionRef<void(std::byte*)> write) const {
 
 absl::Status Target::Read() const {
   absl::Status status;
-  Emit([&](std::byte* weights) { status = tensor->Read(Selection::Of(*piece), weights); });
+  Emit([&](std::byte* weights) { status = tensor->Read(Selection::Of(*piece, steps), weights); });
   return status;
 }
 
@@ -109,12 +110,11 @@ absl::Status PullMessage::Read(const Route& route, v1::Values& reply) {
   }
   reply.set_unchanged(unchanged_ && !targets_.empty());
   if (unchanged_) return absl::OkStatus();
-  ReplySpace space;
-  RETURN_IF_ERROR(space.Lay(wanted, route));
+  RETURN_IF_ERROR(space_.Lay(wanted, route));
   std::vector<absl::Status> statuses(targets_.size());
-  ParallelFor(targets_.size(), space.bytes(), [&](size_t i) { statuses[i] = targets_[i].Read(); });
+  ParallelFor(targets_.size(), space_.bytes(), [&](size_t i) { statuses[i] = targets_[i].Read(); });
   for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
-  space.MoveTo(reply);
+  space_.MoveTo(reply);
   return absl::OkStatus();
 }
 

@@ -45,6 +45,7 @@ struct Target {
   size_t bytes = 0;
   // The version that its weights have at least.
   uint64_t version = 0;
+  uint64_t steps = 0;
   std::byte* out = nullptr;
 };
 
@@ -67,10 +68,12 @@ class PullMessage {
   // Under the job's lock.
   absl::Status Resolve(const v1::PullRequest& request, Catalog& catalog);
   absl::Status Read(const Route& route, v1::Values& reply);
+  size_t reply_bytes() const { return space_.bytes(); }
 
  private:
   std::vector<Target> targets_;
   bool unchanged_ = true;
+  ReplySpace space_;
 };
 
 }  // namespace paramd

@@ -33,7 +33,8 @@ void StepBlocks(const Change& change, std::vector<Term>& terms, Tensor& tensor) 
   }
 }
 
-uint64_t StepRows(const Change& change, const std::vector<Term>& terms, Tensor& tensor) {
+uint64_t StepRows(const Change& change, uint64_t step, const std::vector<Term>& terms,
+                  Tensor& tensor) {
   const Layout& layout = tensor.spec().layout;
   std::vector<uint64_t> all;
   for (const Term& term : terms)
@@ -47,7 +48,7 @@ uint64_t StepRows(const Change& change, const std::vector<Term>& terms, Tensor& 
                   places.first(parcel->ids().size()), sums.data());
     places.remove_prefix(parcel->ids().size());
   }
-  return tensor.Apply(change, {.ids = distinct.ids()}, {Bytes(sums)}, nullptr);
+  return tensor.Apply(change, {.ids = distinct.ids(), .steps = step - 1}, {Bytes(sums)}, nullptr);
 }
 
 }  // namespace
@@ -124,7 +125,7 @@ uint64_t Round::Apply(Tensor& tensor) const {
   if (reduction == v1::Mode::MEAN) change.step.gradient_scale /= static_cast<double>(offers.size());
   if (reduction == v1::Mode::SUM && change.step.clip_value == 0)
     change.step.clip_value = LargestGradient(change.type);
-  if (spec.layout.is_table()) return StepRows(change, terms, tensor);
+  if (spec.layout.is_table()) return StepRows(change, ticket.step, terms, tensor);
   StepBlocks(change, terms, tensor);
   return 0;
 }

@@ -7,6 +7,6 @@ cc_library(
     deps = [
         "//client/updater",
         "//server/cluster",
-        "//tests/support:fake_file_system",
+        "//tests/support:nodes",
     ],
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -11,29 +12,27 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent.parent
 
-# As the `sanitize` configuration in .bazelrc.
-SANITIZE = [
-    "-fsanitize=address,undefined",
-    "-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute,vptr",
-    "-fno-sanitize-recover=all",
-]
+# The flags of Bazel's `sanitize` configuration.
+SANITIZE = re.findall(
+    r"--copt=(\S+)",
+    "".join(re.findall(r"^build:sanitize .*\n", (ROOT / ".bazelrc").read_text(), re.M)),
+)
 COMPILE = [
     "-std=c++20",
-    "-O1",
-    "-gline-tables-only",
-    "-w",
     "-DNDEBUG",
-    "-U__SANITIZE_ADDRESS__",
-    "-D__has_feature(x)=0",
+    "-DSPDLOG_COMPILED_LIB",
+    "-DSPDLOG_FMT_EXTERNAL",
+    "-DHWY_COMPILE_ONLY_STATIC",
 ]
 SOURCES = [
-    "proto/cords.cc proto/layout.cc proto/limits.cc proto/address.cc proto/stream/*.cc optimizer/*.cc",
-    "optimizer/rules/*.cc optimizer/paddle/config.cc optimizer/paddle/state.cc server/store/*.cc",
-    "server/training/*.cc server/snapshot/capture.cc server/snapshot/loader.cc server/snapshot/sinks.cc",
-    "server/cluster/ledger_file.cc client/internal/safetensors.cc client/updater/config*.cc",
-    "tests/support/fake_file_system.cc",
+    "proto/address.cc proto/cords.cc proto/credentials.cc proto/layout.cc proto/limits.cc",
+    "proto/parallel.cc proto/stream/*.cc optimizer/*.cc optimizer/rules/*.cc",
+    "optimizer/paddle/config.cc optimizer/paddle/state.cc server/access/*.cc server/store/*.cc",
+    "server/training/*.cc server/snapshot/*.cc server/cluster/*.cc client/internal/safetensors.cc",
+    "client/updater/config*.cc tests/support/fake_file_system.cc tests/support/nodes.cc",
 ]
-MESSAGES = ["optimizer", "paramd", "state", "paddle", "updater"]
+MESSAGES = ["optimizer", "paramd", "state", "admin", "peer", "paddle", "updater"]
+PACKAGES = "protobuf absl_random_random absl_flat_hash_set libhwy libxxhash spdlog libcrypto gmock"
 
 HEADER = b'{"__metadata__":{"a":"b"},"w":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}}'
 USER_FILES = [
@@ -73,9 +72,8 @@ def build(prefix, generated, cache, targets):
     sources += [generated / f"proto/{name}.pb.cc" for name in MESSAGES]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compile_one, [*targets, *sources]))
-    packages = ["protobuf", "absl_random_random", "absl_flat_hash_set", "libhwy", "libxxhash"]
     libraries = subprocess.check_output(
-        [prefix / "bin/pkg-config", "--libs", *packages], text=True
+        [prefix / "bin/pkg-config", "--libs", *PACKAGES.split()], text=True
     ).split()
     for target, own in zip(targets, objects, strict=False):
         link = [
@@ -90,7 +88,7 @@ def build(prefix, generated, cache, targets):
 
 
 def seed(cache):
-    for name in ("stored_files_fuzzer", "user_files_fuzzer"):
+    for name in ("stored_files_fuzzer", "user_files_fuzzer", "requests_fuzzer"):
         (cache / f"{name}.corpus").mkdir(exist_ok=True)
     golden = (path for path in (ROOT / "tests/proto/golden").rglob("*") if path.is_file())
     for index, path in enumerate(golden):
@@ -104,8 +102,9 @@ def main():
     for name in ("--prefix", "--generated", "--cache"):
         parser.add_argument(name, type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("seconds", type=int, nargs="?", default=600)
+    parser.add_argument("target", nargs="?", default="*", help="such as requests [all]")
     arguments = parser.parse_args()
-    cache, targets = arguments.cache, sorted(ROOT.glob("tests/fuzz/*_fuzzer.cc"))
+    cache, targets = arguments.cache, sorted(ROOT.glob(f"tests/fuzz/{arguments.target}_fuzzer.cc"))
     cache.mkdir(parents=True, exist_ok=True)
     build(arguments.prefix, arguments.generated, cache, targets)
     seed(cache)

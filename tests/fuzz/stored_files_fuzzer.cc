@@ -46,7 +46,8 @@ void LoadStream(const Source& source) {
   if (!loader.Load(source, nullptr, [&](const v1::TensorState& /*state*/) { return next++; }, {})
            .ok())
     return;
-  Job job("job", true, {});
+  const JobSettings settings;
+  Job job("job", settings);
   for (const v1::JobState& state : loader.jobs()) job.Resume(state, /*exact=*/true);
   job.EditCatalog([&](Catalog& catalog) {
     for (Entry& entry : loader.Finish().value_or(std::vector<Entry>())) {
@@ -55,6 +56,7 @@ void LoadStream(const Source& source) {
     }
     return true;
   });
+  job.StepRounds();
   Capture capture({&job}, true, size_t{1} << 20);
   CHECK_OK(DigestPages(capture, [](uint64_t /*bytes*/) { return absl::OkStatus(); }));
 }

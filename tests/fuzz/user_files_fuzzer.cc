@@ -10,6 +10,7 @@
 #include "client/updater/config.h"
 #include "optimizer/local_tensor.h"
 #include "optimizer/paddle/messages.h"
+#include "server/access/access.h"
 #include "tests/support/fake_file_system.h"
 
 namespace paramd {
@@ -67,5 +68,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   paramd::ReadSafetensors(bytes);
   paramd::ReadPaddle(bytes);
   paramd::ReadUpdaterConfigs(bytes);
+  paramd::Access::Parse(std::string(data, data + size)).IgnoreError();
   return 0;
 }

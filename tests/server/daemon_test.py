@@ -65,6 +65,9 @@ def test_help_and_version():
         ("--snapshot-interval=5", "such as 30s"),
         ("--max-memory=lots", "--max-memory"),
         ("--max-memory=-1", "--max-memory"),
+        ("--quota=ads", "write JOB=SIZE"),
+        ("--credentials=missing", "no directory of credentials"),
+        ("--mutual-tls", "TLS needs"),
         ("--config=missing.toml", "missing.toml"),
         ("--nope", "--nope"),
     ],
@@ -83,15 +86,10 @@ def test_a_second_daemon_on_the_same_port_or_directory_says_why(one_shard, tmp_p
     one_shard.ctl("status")
 
 
-def test_flags_come_before_the_config_file_and_that_before_the_environment(root, tmp_path):
+def test_flags_come_before_the_config_file_and_that_before_the_environment(tmp_path):
     (address,) = addresses(1)
     config = tmp_path / "paramd.toml"
-    text = (
-        (root / "deploy/paramd.toml")
-        .read_text()
-        .replace("max-memory", "\nMax_Memory")
-        .replace("8GiB", "1.5 gib")
-    )
+    text = 'listen = "0.0.0.0:1"\n\nMax_Memory = "8.5 gib"\nquota = ["ads=1GiB", "* = 2 GiB"]\n'
     config.write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
     environment = os.environ | {"PARAMD_MAX_MEMORY": "1GiB", "PARAMD_BACKUP_DIR": "copies"}
     flags = ["--config", config, "--listen", address, "--peers", address, "--data-dir", "data"]
@@ -100,7 +98,7 @@ def test_flags_come_before_the_config_file_and_that_before_the_environment(root,
         StockClient(address).create("t", "dim: 1")
         assert paramctl("--endpoint", address, "snapshot", "save", "s").returncode == 0
         status = json.loads(paramctl("--endpoint", address, "--json", "status").stdout)
-    assert status["shards"][0]["memory_limit_bytes"] == 3 << 29
+    assert status["shards"][0]["memory_limit_bytes"] == 7 << 30
     assert status["backed_up"] and (tmp_path / "copies/default").is_dir()
 
     config.write_text("max-memroy = 1")

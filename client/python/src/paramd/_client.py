@@ -76,6 +76,8 @@ class Client(Admin):
         address: any shard's HOST:PORT. By default PARAMD_ENDPOINT, or else 127.0.0.1:7400.
         job: the namespace. By default PARAMD_JOB, or else "default".
         name: names the trainer in errors, logs and snapshots. By default HOST:PID.
+        credentials: a directory with ca.crt, a token, and tls.crt and tls.key for mutual TLS. By
+            default PARAMD_CREDENTIALS.
         rank: which trainer this is. By default RANK, which torchrun sets.
         trainers: how many the first round waits for. By default WORLD_SIZE, or else 1.
         timeout: the seconds that a call tries, through restarts and waits. By default 600.
@@ -93,6 +95,7 @@ class Client(Admin):
         *,
         job: str | None = None,
         name: str | None = None,
+        credentials: str | os.PathLike[str] | None = None,
         rank: int | None = None,
         trainers: int | None = None,
         timeout: float | None = None,
@@ -114,6 +117,7 @@ class Client(Admin):
             "weight_encoding": weight_encoding,
             "job": os.environ.get("PARAMD_JOB") or None if job is None else job,
             "name": name,
+            "credentials": None if credentials is None else os.fspath(credentials),
             "rank": self.rank,
             "trainers": self.trainers,
             "timeout": timeout,
@@ -181,9 +185,24 @@ class Client(Admin):
         mode: Mode | None = None,
         init: Initializer | None = None,
         dtype: DTypeLike = np.float32,
+        admit_after: int = 0,
+        expire_after: int = 0,
     ) -> None:
         """Creates a `Table` or, if it exists, attaches to it and keeps its rows."""
-        self.create_all([Table(name, dim, optimizer=optimizer, mode=mode, init=init, dtype=dtype)])
+        self.create_all(
+            [
+                Table(
+                    name,
+                    dim,
+                    optimizer=optimizer,
+                    mode=mode,
+                    init=init,
+                    dtype=dtype,
+                    admit_after=admit_after,
+                    expire_after=expire_after,
+                )
+            ]
+        )
 
     def create_all(self, tensors: Iterable[Parameter | Table | Alias]) -> None:
         """Creates or attaches to many tensors, in the time of one. The first creator wins."""

@@ -71,12 +71,18 @@ class Table:
     mode: Mode | None = None
     init: Initializer | None = None
     dtype: DTypeLike = np.float32
+    admit_after: int = 0
+    """An id gets a row only with its gradient in this many steps."""
+    expire_after: int = 0
+    """If above 0, a row that none of so many steps has written starts afresh."""
 
     def _native(self) -> tuple[str, object]:
         return _definition(
             self.name,
             self.dtype,
             dim=self.dim,
+            admit_after=self.admit_after,
+            expire_after=self.expire_after,
             optimizer=self.optimizer,
             init=self.init,
             mode=self.mode,

@@ -53,6 +53,7 @@ class TableModule(torch.nn.Module):
         consistency: Mode | None,
         padding_idx: int | None,
         dtype: torch.dtype,
+        **limits: int,
     ) -> None:
         super().__init__()
         weight = torch.empty(0, dim, dtype=dtype)
@@ -63,6 +64,7 @@ class TableModule(torch.nn.Module):
             init=init,
             mode=consistency,
             dtype=_arrays.stored_type(weight),
+            **limits,
         )
         self.client = client
         self.name = name
@@ -153,6 +155,7 @@ class Embedding(TableModule):
     Its gradients go out with the step of the `Optimizer` that has the model. Without an `optimizer` of
     its own it is frozen. Its rows start as N(0, 1), or as `init` says, and are updated asynchronously
     unless `mode` says otherwise. The row of `padding_idx` reads as zeros, and gets no gradient.
+    `limits` are the `admit_after` and `expire_after` of `paramd.Table`.
     """
 
     def __init__(
@@ -166,6 +169,7 @@ class Embedding(TableModule):
         mode: Mode | None = None,
         padding_idx: int | None = None,
         dtype: torch.dtype = torch.float32,
+        **limits: int,
     ) -> None:
         super().__init__(
             client,
@@ -176,6 +180,7 @@ class Embedding(TableModule):
             consistency=mode,
             padding_idx=padding_idx,
             dtype=dtype,
+            **limits,
         )
 
     def forward(self, input: Tensor) -> Tensor:
@@ -202,6 +207,7 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         dtype: torch.dtype = torch.float32,
+        **limits: int,
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise ValueError(
@@ -216,6 +222,7 @@ class EmbeddingBag(TableModule):
             consistency=consistency,
             padding_idx=padding_idx,
             dtype=dtype,
+            **limits,
         )
         self.mode = mode
         self.include_last_offset = include_last_offset

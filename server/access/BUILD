@@ -1,0 +1,14 @@
+cc_library(
+    name = "access",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//server:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//proto:credentials",
+        "@conda//:openssl",
+        "@conda//:spdlog",
+    ],
+)

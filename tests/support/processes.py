@@ -1,0 +1,19 @@
+"""What a process uses, from /proc."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    mebibytes: float
+    threads: int
+    descriptors: int
+    ticks: int
+
+
+def usage(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+    return Usage(
+        int(fields[21]) / 256, int(fields[17]), descriptors, int(fields[11]) + int(fields[12])
+    )
