@@ -1,0 +1,151 @@
+"""The files in deploy/, as far as they can be tried without Docker, Kubernetes or a running systemd."""
+
+import configparser
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+GRACE_SECONDS = 600
+
+# In a network namespace with nothing but loopback, where the peers never come.
+PROBE = """
+import json, ssl, subprocess, sys, time, urllib.request, grpc
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+daemon = subprocess.Popen(sys.argv[1:])
+context = ssl.create_default_context(cafile="keys/monitor/ca.crt")
+headers = {"Authorization": "Bearer " + open("keys/monitor/token").read().strip()}
+found = {}
+try:
+    while not found:
+        assert daemon.poll() is None
+        try:
+            with urllib.request.urlopen(urllib.request.Request("https://127.0.0.1:7480/metrics", headers=headers), context=context) as page:
+                found["serving"] = "\\nparamd_serving 0\\n" not in page.read().decode()
+        except OSError:
+            time.sleep(0.05)
+    status = subprocess.run(["paramctl", "--credentials=keys/monitor", "status"], capture_output=True, text=True)
+    found["joining"] = "joining" in status.stdout
+    if any("--health" in argument for argument in sys.argv):
+        check = grpc.insecure_channel("127.0.0.1:7401").unary_unary("/grpc.health.v1.Health/Check")
+        found["live"], found["ready"] = (check(request) == b"\\x08\\x01" for request in (b"\\x0a\\x04live", b""))
+finally:
+    daemon.terminate()
+print(json.dumps(found | {"exit": daemon.wait()}))
+"""
+
+
+def start(directory, arguments, environment=None):
+    """Runs the daemon with these arguments, but for their paths, and returns what probes find."""
+    isolated = ["unshare", "--map-root-user", "--net"]
+    if not shutil.which("ip") or subprocess.run([*isolated, "true"], check=False).returncode != 0:
+        pytest.skip("needs ip, and leave to make network namespaces")
+    subprocess.run(
+        ["paramctl", "credentials", "keys"], cwd=directory, check=True, capture_output=True
+    )
+    variables = {name: local(value) for name, value in (environment or {}).items()}
+    command = [*isolated, sys.executable, "-c", PROBE, "paramd", *map(local, arguments)]
+    return json.loads(
+        subprocess.check_output(
+            command, cwd=directory, env={"PATH": os.environ["PATH"]} | variables, timeout=120
+        )
+    )
+
+
+def local(text):
+    return (
+        text.replace("/etc/paramd/credentials", "keys/shard")
+        .replace("/var/lib/paramd/", "")
+        .replace("/etc/paramd/", "")
+    )
+
+
+WAITING_FOR_PEERS = {"serving": False, "joining": True, "exit": 0}
+
+
+def test_kubernetes(root, tmp_path):
+    built = subprocess.check_output(["kustomize", "build", root / "deploy/kubernetes"])
+    objects = {item["kind"]: item["spec"] for item in yaml.safe_load_all(built)}
+    service, shards = objects["Service"], objects["StatefulSet"]
+    pod = shards["template"]["spec"]
+    (container,) = pod["containers"]
+    flags = dict(argument.partition("=")[::2] for argument in container["args"])
+    labels = shards["template"]["metadata"]["labels"]
+    assert (
+        labels
+        == service["selector"]
+        == shards["selector"]["matchLabels"]
+        == objects["PodDisruptionBudget"]["selector"]["matchLabels"]
+    )
+    assert service["clusterIP"] == "None" and service["publishNotReadyAddresses"]
+    assert shards["podManagementPolicy"] == "Parallel"
+    assert flags["--peers"].split(",") == [
+        f"paramd-{i}.{shards['serviceName']}:7400" for i in range(shards["replicas"])
+    ]
+    assert pod["terminationGracePeriodSeconds"] >= GRACE_SECONDS
+    health = int(flags["--health"].split(":")[1])
+    assert container["livenessProbe"]["grpc"] == {"port": health, "service": "live"}
+    assert container["readinessProbe"]["grpc"] == {"port": health}
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    assert flags["--data-dir"].startswith(
+        mounts[shards["volumeClaimTemplates"][0]["metadata"]["name"]]
+    )
+    assert flags["--credentials"] == mounts[pod["volumes"][0]["name"]]
+    assert (
+        container["image"]
+        == subprocess.check_output(["paramd", "--version"], text=True)
+        .replace(" ", ":")
+        .split(":(")[0]
+    )
+    arguments = [argument.replace("$(POD_NAME)", "paramd-1") for argument in container["args"]]
+    assert start(tmp_path, arguments) == WAITING_FOR_PEERS | {"live": True, "ready": False}
+
+
+def test_compose(root, tmp_path):
+    command = ["docker-compose", "--file", root / "deploy/compose.yaml", "config", "--format=json"]
+    services = json.loads(subprocess.check_output(command))["services"]
+    dockerfile = (root / "deploy/Dockerfile").read_text()
+    assert (
+        'ENTRYPOINT ["paramd"]' in dockerfile and "PARAMD_DATA_DIR=/var/lib/paramd/" in dockerfile
+    )
+    for name, service in services.items():
+        assert service["command"] == [f"--advertise={name}:7400"]
+        assert service["environment"]["PARAMD_PEERS"] == ",".join(
+            f"{peer}:7400" for peer in services
+        )
+        assert service["stop_grace_period"] == f"{GRACE_SECONDS // 60}m0s"
+        assert (service["volumes"][0]["source"], service["volumes"][0]["target"]) == (
+            name,
+            "/var/lib/paramd",
+        )
+    assert (
+        start(tmp_path, services["shard-0"]["command"], services["shard-0"]["environment"])
+        == WAITING_FOR_PEERS
+    )
+
+
+def test_systemd(root, tmp_path):
+    text = (root / "deploy/systemd/paramd.service").read_text()
+    unit = configparser.ConfigParser(interpolation=None)
+    unit.read_string(text)
+    assert unit["Service"]["TimeoutStopSec"] == f"{GRACE_SECONDS // 60}min"
+    config = (root / "deploy/paramd.toml").read_text()
+    assert f'data-dir = "/var/lib/{unit["Service"]["StateDirectory"]}/' in config
+    (tmp_path / "paramd.toml").write_text(local(config))
+    program, *arguments = shlex.split(unit["Service"]["ExecStart"])
+    assert start(tmp_path, arguments) == WAITING_FOR_PEERS
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("needs systemd-analyze")
+    (copy := tmp_path / "paramd.service").write_text(text.replace(program, shutil.which("paramd")))
+    verified = subprocess.run(
+        ["systemd-analyze", "verify", copy], capture_output=True, text=True, check=True
+    )
+    assert "paramd.service" not in verified.stderr
+    subprocess.run(
+        ["systemd-analyze", "security", "--offline=true", "--threshold=25", copy], check=True
+    )
