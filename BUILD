@@ -17,5 +17,3 @@ filegroup(
         "//optimizer/paddle:libpaddle_optimizer.so",
     ],
 )
-
-exports_files(["README.md"])

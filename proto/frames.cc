@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <optional>
 #include <system_error>
 
 #include "absl/functional/function_ref.h"
@@ -32,12 +33,16 @@ absl::StatusOr<bool> Stalled(ssize_t result) {
 }
 
 absl::Status Complete(pollfd socket, const Transfer& transfer, absl::Time deadline,
-                      absl::FunctionRef<absl::StatusOr<bool>()> advance) {
-  while (!transfer.done()) {
+                      absl::Duration stall, absl::FunctionRef<absl::StatusOr<bool>()> advance) {
+  for (std::optional<absl::Time> until; !transfer.done();) {
     ASSIGN_OR_RETURN(const bool moved, advance());
-    if (moved) continue;
-    if (absl::Now() >= deadline) return absl::UnavailableError("it does not answer");
-    AwaitSockets(absl::MakeSpan(&socket, 1), deadline);
+    if (moved) {
+      until.reset();
+      continue;
+    }
+    if (!until) until = std::min(deadline, absl::Now() + stall);
+    if (absl::Now() >= *until) return absl::UnavailableError("it does not answer");
+    AwaitSockets(absl::MakeSpan(&socket, 1), *until);
   }
   return absl::OkStatus();
 }
@@ -132,14 +137,15 @@ void AwaitSockets(absl::Span<pollfd> sockets, absl::Time until) {
   ppoll(sockets.data(), sockets.size(), &left, nullptr);
 }
 
-absl::Status SendAll(int socket, Transfer& transfer, absl::Time deadline) {
+absl::Status SendAll(int socket, Transfer& transfer, absl::Time deadline, absl::Duration stall) {
   std::vector<int> none;
-  return Complete({socket, POLLOUT}, transfer, deadline,
+  return Complete({socket, POLLOUT}, transfer, deadline, stall,
                   [&] { return transfer.Send(socket, none); });
 }
 
-absl::Status ReceiveAll(int socket, Inbox& inbox, Transfer& transfer, absl::Time deadline) {
-  return Complete({socket, POLLIN}, transfer, deadline,
+absl::Status ReceiveAll(int socket, Inbox& inbox, Transfer& transfer, absl::Time deadline,
+                        absl::Duration stall) {
+  return Complete({socket, POLLIN}, transfer, deadline, stall,
                   [&] { return inbox.Receive(socket, transfer); });
 }
 

@@ -94,10 +94,13 @@ class Inbox {
 // takes longer than a small call.
 void AwaitSockets(absl::Span<pollfd> sockets, absl::Time until);
 
-// These block until the transfer is done, and fail with UNAVAILABLE at the deadline.
-absl::Status SendAll(int socket, Transfer& transfer, absl::Time deadline = absl::InfiniteFuture());
+// These block until the transfer is done. They fail with UNAVAILABLE at the deadline, or once no
+// byte has moved for as long as `stall`.
+absl::Status SendAll(int socket, Transfer& transfer, absl::Time deadline = absl::InfiniteFuture(),
+                     absl::Duration stall = absl::InfiniteDuration());
 absl::Status ReceiveAll(int socket, Inbox& inbox, Transfer& transfer,
-                        absl::Time deadline = absl::InfiniteFuture());
+                        absl::Time deadline = absl::InfiniteFuture(),
+                        absl::Duration stall = absl::InfiniteDuration());
 
 }  // namespace paramd
 

@@ -133,7 +133,7 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   option("data-dir", data_dir, "DIR", "This shard's own directory [./paramd-data]");
   option("credentials", credentials, "DIR",
          "Certificates and tokens, as `paramctl credentials` makes them");
-  flag("mutual-tls", settings.server.mutual_tls, "Every caller needs a certificate too");
+  flag("mutual-tls", settings.server.mutual_tls, "Every gRPC caller needs a certificate too");
   flag("insecure", places.insecure, "Allow addresses beyond loopback without TLS and tokens");
   option("http", places.http, "HOST:PORT", "Serve the status page, and /metrics");
   option("health", places.health, "HOST:PORT", "Serve gRPC health checks alone, without TLS");

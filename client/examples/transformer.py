@@ -8,6 +8,7 @@ import argparse
 
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 
 import paramd
 import paramd.torch
@@ -51,7 +52,7 @@ def main() -> None:
         optimizer = paramd.torch.Optimizer(client, model, paramd.AdamW(lr=1e-2), params=groups)
         scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, steps)
         optimizer.resume(scheduler)
-        scaler = torch.amp.GradScaler("cpu")
+        scaler = GradScaler("cpu")
 
         while optimizer.steps < steps:
             optimizer.zero_grad()

@@ -26,7 +26,7 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
       : connection_(std::move(connection)),
         doorbell_(std::move(doorbell)),
         context_(std::move(context)) {
-    grpc::TemplatedGenericStub<v1::ExchangeRequest, v1::Values>(connection_.channel())
+    grpc::TemplatedGenericStub<v1::ExchangeRequest, v1::Values>(connection_->channel())
         .PrepareBidiStreamingCall(context_.get(), path_, {}, this);
     AddHold();  // Writes start outside the reactions.
     StartRead(&incoming_);
@@ -34,11 +34,14 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   }
 
   ~GrpcPipe() override {
-    connection_.Break();
+    connection_->Break();
     context_->TryCancel();
     ReleaseHold();
     mu_.LockWhen(absl::Condition(&ended_));
     mu_.unlock();
+    // A message that was never written stays with the call, or with the channel.
+    context_.reset();
+    connection_.reset();
     Settle();
   }
 
@@ -106,7 +109,7 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
         --lent_;
       }));
     }
-    if (!values.empty()) outgoing_.mutable_push()->set_values(std::move(values));
+    if (!values.empty()) outgoing_.mutable_push()->set_values(values);
     {
       const absl::MutexLock lock(mu_);
       lent_ += lent;
@@ -149,9 +152,9 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   }
 
   const std::string path_ = absl::StrCat(kMethodPrefix, "Paramd/Exchange");
-  const Connection connection_;
+  std::optional<Connection> connection_;
   const Descriptor doorbell_;
-  const std::unique_ptr<grpc::ClientContext> context_;
+  std::unique_ptr<grpc::ClientContext> context_;
   bool held_ = true;
   v1::Values incoming_;
 

@@ -84,6 +84,8 @@ absl::StatusOr<SharedBuffer> SharedBuffer::Allocate(size_t bytes) {
   SharedBuffer buffer;
   ASSIGN_OR_RETURN(buffer.region_, internal::Region::Create(bytes));
   internal::Region::Publish(buffer.region_);
+  // A page counts against the control group of the process that touches it first.
+  std::ranges::fill(buffer.region_->bytes(), std::byte{0});
   buffer.bytes_ = buffer.region_->bytes().first(bytes);
   return buffer;
 }

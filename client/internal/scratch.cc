@@ -22,8 +22,9 @@ const DistinctIds& Scratch::Distinct(Ids batch, absl::Span<const uint32_t> group
 
 void Scratch::Share() {
   if (shared_) return;
-  if (absl::StatusOr<SharedBuffer> buffer = SharedBuffer::Allocate(size_t{32} << 20); buffer.ok())
-    shared_ = *std::move(buffer);
+  // Only the pages that are used take memory.
+  shared_ = Region::Create(size_t{32} << 20).value_or(nullptr);
+  if (shared_) Region::Publish(shared_);
 }
 
 MutableBytes Scratch::Allocate(size_t bytes) {

@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "absl/types/span.h"
-#include "client/shared_buffer.h"
+#include "client/internal/region.h"
 #include "client/tensors.h"
 #include "optimizer/distinct_ids.h"
 #include "proto/cords.h"
@@ -41,7 +41,7 @@ class Scratch {
   std::deque<Known> known_;
   std::vector<Buffer> buffers_;
   size_t buffers_in_use_ = 0;
-  std::optional<SharedBuffer> shared_;
+  std::shared_ptr<Region> shared_;
   size_t shared_in_use_ = 0;
 };
 

@@ -65,7 +65,6 @@ Sharing::Placement Sharing::Place(const Message& message, size_t slot) {
   if (output_bytes >= kLeastSharedBytes && message.outputs.size() == message.reads.size() &&
       message.expansions.empty())
     placement.outputs = Find(message.outputs);
-  placement.lends = !placement.inputs.empty() || !placement.outputs.empty();
 
   // The shard has copied the request's values before it writes the reply's, so one slot serves
   // both.
@@ -82,10 +81,14 @@ Sharing::Placement Sharing::Place(const Message& message, size_t slot) {
   return placement;
 }
 
-void Sharing::WithdrawBuffers() {
-  for (const Buffer& buffer : buffers_) {
-    const std::shared_ptr<Region> region = buffer.region.lock();
-    if (region != nullptr && region->epoch() == buffer.epoch) region->Withdraw();
+void Sharing::Withdraw(const Placement& placement) {
+  for (const std::vector<Extent>* extents : {&placement.inputs, &placement.outputs}) {
+    for (const Extent& extent : *extents) {
+      if (extent.region == 0) continue;
+      const Buffer& buffer = buffers_[extent.region - 1];
+      const std::shared_ptr<Region> region = buffer.region.lock();
+      if (region != nullptr && region->epoch() == buffer.epoch) region->Withdraw();
+    }
   }
 }
 

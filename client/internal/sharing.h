@@ -20,8 +20,6 @@ class Sharing {
     std::vector<Extent> outputs;
     // If set, the reply's values are to be copied from here.
     const std::byte* staged_reply = nullptr;
-    // The caller's own memory is in the shard's hands.
-    bool lends = false;
   };
 
   static absl::StatusOr<Sharing> Create(size_t slots);
@@ -32,8 +30,8 @@ class Sharing {
   // `slot` must not be in use by another message.
   Placement Place(const Message& message, size_t slot);
 
-  // For when a shard may still act on a message that lends.
-  void WithdrawBuffers();
+  // For when a shard may still act on a message: takes the caller's buffers out of its reach.
+  void Withdraw(const Placement& placement);
 
   // Of the regions that the shard has yet to get.
   std::vector<int> unsent;

@@ -22,8 +22,8 @@ class SocketPipe final : public Pipe {
   ~SocketPipe() override {
     // A forked child may hold the socket too.
     shutdown(socket_.get(), SHUT_RDWR);
-    if (!ended_ && std::ranges::any_of(in_flight_, &Sharing::Placement::lends))
-      sharing_->WithdrawBuffers();
+    if (ended_ || !sharing_) return;
+    for (const Sharing::Placement& placement : in_flight_) sharing_->Withdraw(placement);
   }
 
   absl::Status Greet(const v1::OpenPipeResponse& offer, absl::Time deadline) {

@@ -50,6 +50,9 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
     status = moved.status();
   }
   pipe = nullptr;
+  // Only gRPC itself says this, when it is short of threads or memory. A shard counts what it
+  // leaves out.
+  if (absl::IsResourceExhausted(status)) status = absl::UnavailableError(status.message());
   // A pipe keeps the token that it was opened with, and the file may have a newer one.
   if (absl::IsUnauthenticated(status) && !attempt.has_opened)
     status = absl::UnavailableError(status.message());

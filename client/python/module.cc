@@ -125,7 +125,7 @@ nb::tuple RunCall(const Connection& connection, const nb::dict& inputs, const nb
     const uint64_t restores = client->restores();
     Call call(client, inputs, outputs);
     const absl::Status status = work(*client, call);
-    if (!first || inputs.size() > 0 || client->restores() == restores ||
+    if (!first || !inputs.empty() || client->restores() == restores ||
         PyErr_Occurred() != nullptr)
       return call.Finish(status);
   }

@@ -142,7 +142,8 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
   if (options_.shard != kLeader)
     return absl::FailedPreconditionError("this shard is not the leader");
   if (request.has_review())
-    return referee_->Review(request.review().job(), request.review().overdue(), call.deadline);
+    return referee_->Review(request.review().job(), request.review().overdue(), call.deadline,
+                            /*in_any_case=*/request.review().overdue().empty());
   return Settle(call.deadline);
 }
 

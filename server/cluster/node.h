@@ -117,7 +117,7 @@ class Node {
   // Logs who has done something, unless it has surely not been done.
   static absl::Status Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
                             std::string_view deed, absl::Status status);
-  static void LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who);
+  void LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who);
   v1::Overview OwnOverview(bool lists);
   void HideOtherJobs(const Call& call, v1::ShardStatus& status);
 
@@ -141,6 +141,8 @@ class Node {
   std::string snapshot_error_ ABSL_GUARDED_BY(mu_);
   uint64_t snapshot_failures_ ABSL_GUARDED_BY(mu_) = 0;
   std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);
+  // Hashes of the callers that have assigned weights.
+  absl::flat_hash_set<size_t> overwriters_ ABSL_GUARDED_BY(mu_);
   std::string last_peer_error_ ABSL_GUARDED_BY(mu_);
 
   absl::Notification halted_;

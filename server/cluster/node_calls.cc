@@ -107,21 +107,41 @@ absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request
   return shard_->job(who.job).Describe(request, Patience(call), response);
 }
 
-// A trainer can assign with every step, so only its first push is logged, which is also an
-// import's.
+// A trainer can assign with every step, so only each one's first is logged.
 void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who) {
+  constexpr size_t kMostRemembered = 10'000;
   const bool overwrites =
       request.kind() != v1::PushRequest::INITIAL && Change{.kind = request.kind()}.replaces();
-  if (overwrites && request.sequence() <= 1)
-    Audit(call, request.caller(), who, "assigned weights", absl::OkStatus()).IgnoreError();
+  if (!overwrites || request.part() != 0 || (request.trainer() != 0 && options_.shard != kLeader))
+    return;
+  {
+    const absl::MutexLock lock(mu_);
+    if (overwriters_.size() == kMostRemembered) overwriters_.clear();
+    if (!overwriters_
+             .insert(absl::HashOf(who.job, who.holder, request.trainer(),
+                                  request.trainer() == 0 ? call.address : ""))
+             .second)
+      return;
+  }
+  const auto name_of = [&](const auto& named) {
+    for (const Entry& entry : shard_->job(who.job).Entries()) {
+      if (entry.generation == named.generation()) return entry.name();
+    }
+    return named.name();
+  };
+  const std::string first = !request.steps().empty()   ? name_of(request.steps(0))
+                            : request.pieces().empty() ? ""
+                                                       : name_of(request.pieces(0));
+  Audit(call, request.caller(), who, "assigned weights, starting with " + Quoted(first),
+        absl::OkStatus())
+      .IgnoreError();
 }
 
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
   const absl::Status status =
       shard_->job(who.job).Push(request, call.route, Patience(call), response);
-  if (status.ok() && options_.shard == kLeader && request.part() == 0)
-    LogOverwrite(call, request, who);
+  if (status.ok()) LogOverwrite(call, request, who);
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message = absl::StrFormat(
       "refused a push from %s%s: %s", Sender(call, request.caller()),
@@ -183,7 +203,10 @@ absl::Status Node::Digest(const Call& call, const v1::DigestRequest& request,
 
 absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& request,
                                 v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  // An automatic one has older ones pruned.
+  ASSIGN_OR_RETURN(const Admitted who,
+                   AdmitToLeader(call, request.caller(),
+                                 request.automatic() ? Role::kOperator : Role::kTrainer));
   ASSIGN_OR_RETURN(response, snapshots_->Save(who.job, request, Patience(call)));
   return Audit(call, request.caller(), who, "saved snapshot " + Quoted(request.name()),
                absl::OkStatus());

@@ -14,9 +14,17 @@
 
 namespace paramd {
 
+// A job with a quota must leave the others room in the catalog too, and gets this fraction of it
+// for its tensors, and again for its named snapshots.
+inline constexpr int kCatalogShares = 4;
+inline constexpr int kSnapshotsWithinQuota = 32;
+
 struct NodeOptions {
   uint32_t shards() const { return peers.size(); }
   SlotRange slots() const { return SlotRange::OfShard(shard, shards()); }
+  bool HasQuota(const std::string& job) const {
+    return quotas.contains(job) || quotas.contains("*");
+  }
   // Such as "shard 2 (127.0.0.1:7402)".
   std::string Label(uint32_t index) const;
 

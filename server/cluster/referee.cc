@@ -21,11 +21,11 @@ TrainerIds Unfinished(const Answers& drained) {
 }  // namespace
 
 absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> overdue,
-                             absl::Time deadline) {
+                             absl::Time deadline, bool in_any_case) {
   Job& found = shard_.job(job);
   return coordinator_.Turn("changing the members of a round", deadline, [&] {
     // One cut often serves several callers.
-    if (found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
+    if (!in_any_case && found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
     bool in_vain = false;
     const auto decide = [&](const Answers& drained) {
       v1::PeerRequest::Act act;

@@ -23,9 +23,10 @@ class Referee {
   // Returns after `halted` and a ring of the shard's doorbell. It sleeps while no team has a seat.
   void Watch(const absl::Notification& halted);
 
-  // On the leader: has all shards follow a verdict, which also drops the `overdue` trainers.
+  // On the leader: has all shards follow a verdict, which also drops the `overdue` trainers. It
+  // makes no cut if it sees no need, unless it is to `in_any_case`.
   absl::Status Review(const std::string& job, absl::Span<const uint64_t> overdue,
-                      absl::Time deadline);
+                      absl::Time deadline, bool in_any_case = false);
 
  private:
   absl::Status AskForReview(const std::string& job, absl::Span<const uint64_t> overdue);

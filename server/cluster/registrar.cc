@@ -66,9 +66,7 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
                                uint64_t creator, Response& response) {
   int count = coordinator_.ledger().tensors_size();
   size_t bytes = coordinator_.ledger_bytes();
-  // A job with a quota must leave the others room in the catalog too.
-  constexpr int kShare = 4;
-  const bool has_quota = options_.quotas.contains(job) || options_.quotas.contains("*");
+  const bool has_quota = options_.HasQuota(job);
   int own_count = 0;
   size_t own_bytes = 0;
   for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors()) {
@@ -99,11 +97,11 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
     result.set_outcome(Response::CLAIMED);
     bytes += spec.definition.ByteSizeLong();
     own_bytes += spec.definition.ByteSizeLong();
-    if (has_quota &&
-        (++own_count > kMaxTensors / kShare || own_bytes > kMaxCatalogBytes / kShare)) {
-      return absl::ResourceExhaustedError(
-          absl::StrFormat("a job with a quota holds at most %d tensors, with definitions of %s",
-                          kMaxTensors / kShare, HumanBytes(kMaxCatalogBytes / kShare)));
+    if (has_quota && (++own_count > kMaxTensors / kCatalogShares ||
+                      own_bytes > kMaxCatalogBytes / kCatalogShares)) {
+      return absl::ResourceExhaustedError(absl::StrFormat(
+          "a job with a quota holds at most %d tensors, with definitions of %s",
+          kMaxTensors / kCatalogShares, HumanBytes(kMaxCatalogBytes / kCatalogShares)));
     }
     if (++count > kMaxTensors || bytes > kMaxCatalogBytes) {
       return absl::ResourceExhaustedError(

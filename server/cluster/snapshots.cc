@@ -106,11 +106,26 @@ bool Snapshots::HasTensors(const std::string& job) const {
   return std::ranges::count(coordinator_.ledger().tensors(), job, &v1::CatalogEntry::job) > 0;
 }
 
+absl::Status Snapshots::CheckRoomForSnapshot(const std::string& job) const {
+  if (coordinator_.ledger_bytes() > kMaxCatalogBytes)
+    return absl::ResourceExhaustedError("the catalog is full; remove some snapshots");
+  if (!options_.HasQuota(job)) return absl::OkStatus();
+  int count = 0;
+  size_t bytes = 0;
+  for (const v1::Manifest& manifest : coordinator_.ledger().snapshots()) {
+    if (manifest.job() != job || manifest.automatic()) continue;
+    ++count;
+    bytes += manifest.ByteSizeLong();
+  }
+  if (count < kSnapshotsWithinQuota && bytes < kMaxCatalogBytes / kCatalogShares)
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "a job with a quota can have no more than its %d named snapshots; remove some", count));
+}
+
 absl::Status Snapshots::CutForSave(Pending& pending) {
   v1::Manifest& manifest = pending.manifest;
-  if (!manifest.automatic() && coordinator_.ledger_bytes() > kMaxCatalogBytes) {
-    return absl::ResourceExhaustedError("the catalog is full; remove some snapshots");
-  }
+  if (!manifest.automatic()) RETURN_IF_ERROR(CheckRoomForSnapshot(manifest.job()));
   if (!HasTensors(manifest.job()))
     return absl::NotFoundError(
         absl::StrCat("job ", Quoted(manifest.job()), " has nothing to save"));

@@ -43,6 +43,7 @@ class Snapshots {
   absl::StatusOr<v1::Manifest> Find(const std::string& job, const std::string& name) const;
   bool HasTensors(const std::string& job) const;
   absl::Status CheckUnsettled(uint64_t settlings) const;
+  absl::Status CheckRoomForSnapshot(const std::string& job) const;
   absl::Status CutForSave(Pending& pending);
   absl::Status CommitSave(const Pending& pending);
   absl::Status Switch(const RestorePlan& plan);

@@ -36,15 +36,25 @@
 namespace paramd {
 namespace {
 
-Call CallOf(const grpc::ServerContext& context) {
+TokenDigest TokenOf(const grpc::ServerContext& context) {
+  const auto header = context.client_metadata().find({kTokenHeader.data(), kTokenHeader.size()});
+  if (header == context.client_metadata().end()) return {};
+  const std::string_view value(header->second.data(), header->second.size());
+  return DigestOf(
+      absl::StartsWithIgnoreCase(value, kTokenPrefix) ? value.substr(kTokenPrefix.size()) : "");
+}
+
+Call CallOf(const grpc::ServerContext& context, Throttle& bytes) {
   const std::chrono::system_clock::time_point deadline = context.deadline();
   Call call{context.peer(), deadline == decltype(deadline)::max() ? absl::InfiniteFuture()
                                                                   : absl::FromChrono(deadline)};
-  const auto header = context.client_metadata().find({kTokenHeader.data(), kTokenHeader.size()});
-  if (header == context.client_metadata().end()) return call;
-  const std::string_view value(header->second.data(), header->second.size());
-  if (absl::StartsWithIgnoreCase(value, kTokenPrefix))
-    call.token = DigestOf(value.substr(kTokenPrefix.size()));
+  call.token = TokenOf(context);
+  // It must not wait for long: a cut may be waiting for this message.
+  call.route.reserve = [&bytes, token = call.token](size_t size) {
+    return size <= Throttles::kFreeBytes
+               ? Throttle::Lease(&bytes, [](void* /*none*/) {})
+               : bytes.Take(token, size, absl::Now() + absl::Milliseconds(500));
+  };
   return call;
 }
 
@@ -66,7 +76,8 @@ std::shared_ptr<grpc::ServerCredentials> SecurityOf(const ServerOptions& options
 // Registers methods as generated code does, but parses their requests itself.
 class Service final : public grpc::Service {
  public:
-  Service(std::string name, Node& node) : name_(std::move(name)), node_(node) {}
+  Service(std::string name, Node& node, Throttles& throttles)
+      : name_(std::move(name)), node_(node), throttles_(throttles) {}
 
   template <typename Request, typename Response>
   void AddUnary(std::string_view name,
@@ -82,8 +93,10 @@ class Service final : public grpc::Service {
                                                  Response* response) {
       grpc::ByteBuffer shared = *bytes;
       Request request;
-      const absl::Status parsed = ParseRequest(shared, request);
-      return Answer(parsed.ok() ? (handler.*method)(CallOf(*context), request, *response) : parsed);
+      const Call call = CallOf(*context, throttles_.bytes);
+      absl::Status status = node_.Authenticate(call);
+      if (status.ok()) status = ParseRequest(shared, request);
+      return Answer(status.ok() ? (handler.*method)(call, request, *response) : status);
     };
     Add(name, grpc::internal::RpcMethod::NORMAL_RPC,
         new grpc::internal::RpcMethodHandler<Service, grpc::ByteBuffer, Response>(handle, this));
@@ -109,7 +122,10 @@ class Service final : public grpc::Service {
 
   grpc::Status Exchange(grpc::ServerContext* context,
                         grpc::ServerReaderWriter<v1::Values, grpc::ByteBuffer>* stream) {
-    const Call call = CallOf(*context);
+    const Call call = CallOf(*context, throttles_.bytes);
+    if (const absl::Status known = node_.Authenticate(call); !known.ok()) return Answer(known);
+    const Throttle::Lease seat = throttles_.streams.Take(call.token, 1, absl::InfinitePast());
+    if (seat == nullptr) return Answer(TooManyStreams());
     const Buffer block(size_t{128} << 10);
     for (grpc::ByteBuffer bytes; stream->Read(&bytes);) {
       v1::Values values;
@@ -127,6 +143,7 @@ class Service final : public grpc::Service {
 
   const std::string name_;
   Node& node_;
+  Throttles& throttles_;
   std::deque<std::string> paths_;
 };
 
@@ -135,12 +152,12 @@ class Server final : public GrpcServer {
   Server(const ServerOptions& options, std::unique_ptr<Listener> listener, Node& node)
       : node_(node),
         listener_(std::move(listener)),
-        throttle_(options.message_bytes),
-        pipes_(node, throttle_, listener_->local_socket(),
+        throttles_{Throttle(options.message_bytes), Throttle(options.max_connections)},
+        pipes_(node, throttles_, listener_->local_socket(),
                /*plain=*/!options.credentials.has_certificate()),
-        paramd_("Paramd", node),
-        admin_("Admin", node),
-        peering_("Peering", node) {
+        paramd_("Paramd", node, throttles_),
+        admin_("Admin", node, throttles_),
+        peering_("Peering", node, throttles_) {
     AddMethods();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -149,8 +166,8 @@ class Server final : public GrpcServer {
     grpc::ResourceQuota quota;
     // Near its quota, gRPC narrows its windows. The largest request must fit.
     builder.SetResourceQuota(quota.Resize(std::max(options.message_bytes, 4 * kMaxMessageBytes))
-                                 .SetMaxThreads(static_cast<int>(options.max_connections)));
-    // A caller that speaks once and then holds its connection without a handshake.
+                                 .SetMaxThreads(static_cast<int>(2 * options.max_connections)));
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 64);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.RegisterService(&paramd_).RegisterService(&admin_).RegisterService(&peering_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
@@ -168,7 +185,12 @@ class Server final : public GrpcServer {
       builder.AddListeningPort(health_address, grpc::InsecureServerCredentials())
           .RegisterService(&nothing_)
           .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)
-          .AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, 16);
+          .AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, 128);
+      // Anybody can connect here, and must not be able to keep the probes out for long.
+      for (const char* limit :
+           {GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, GRPC_ARG_MAX_CONNECTION_AGE_MS,
+            GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS})
+        builder.AddChannelArgument(limit, 2000);
       if (health_ = builder.BuildAndStart(); health_ == nullptr)
         return CannotListen(health_address);
     }
@@ -222,7 +244,7 @@ class Server final : public GrpcServer {
 
   Node& node_;
   const std::unique_ptr<Listener> listener_;
-  Throttle throttle_;
+  Throttles throttles_;
   Pipes pipes_;
   std::unique_ptr<grpc::experimental::PassiveListener> acceptor_;
   Service paramd_;

@@ -18,7 +18,7 @@ struct ServerOptions {
   Credentials credentials;
   bool mutual_tls = false;
   uint32_t max_connections = 4096;
-  // For the messages of pipes, and again for gRPC's buffers.
+  // For the messages that are being worked on.
   uint64_t message_bytes = uint64_t{256} << 20;
 };
 

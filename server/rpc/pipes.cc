@@ -17,7 +17,7 @@ namespace {
 
 constexpr absl::Duration kHandshake = absl::Seconds(10);
 // How long a client may take over one frame, while the frame takes room from others.
-constexpr absl::Duration kStall = absl::Seconds(30);
+constexpr absl::Duration kFrameTime = absl::Seconds(30);
 constexpr size_t kMostTickets = 4096;
 
 absl::Cord Lend(Bytes bytes) {
@@ -27,11 +27,12 @@ absl::Cord Lend(Bytes bytes) {
 // One pipe, after its hello.
 class Conversation {
  public:
-  Conversation(Node& node, Throttle& throttle, Call call, int socket, Inbox& inbox)
+  Conversation(Node& node, Throttles& throttle, Call call, int socket, Inbox& inbox)
       : node_(node), throttle_(throttle), call_(std::move(call)), socket_(socket), inbox_(inbox) {}
 
   void Run() {
-    absl::Status status;
+    const Throttle::Lease seat = throttle_.streams.Take(call_.token, 1, absl::InfinitePast());
+    absl::Status status = seat == nullptr ? TooManyStreams() : absl::OkStatus();
     while (status.ok()) status = Answer();
     Frame frame{.code = static_cast<uint32_t>(status.code()),
                 .message_bytes = static_cast<uint32_t>(status.message().size())};
@@ -55,7 +56,7 @@ class Conversation {
     transfer_.Add(AsBytes(extents_));
     transfer_.Add(message_.Reserve(frame.message_bytes));
     transfer_.Add(inline_values);
-    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, absl::Now() + kStall));
+    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, absl::Now() + kFrameTime, stall_));
     for (const Descriptor& file : std::exchange(inbox_.descriptors, {}))
       RETURN_IF_ERROR(regions_.Map(file));
     absl::Cord values = Lend(inline_values);
@@ -85,24 +86,28 @@ class Conversation {
           absl::StrCat("a pipe takes a message, values and a reply of ", HumanBytes(kMaxFrameBytes),
                        " each at most"));
     }
-    const Throttle::Lease lease(
-        throttle_, uint64_t{frame.message_bytes} + frame.value_bytes + frame.reply_bytes);
+    const uint64_t bytes = uint64_t{frame.message_bytes} + frame.value_bytes + frame.reply_bytes;
+    const Throttle::Lease lease =
+        bytes <= Throttles::kFreeBytes
+            ? nullptr
+            : throttle_.bytes.Take(call_.token, bytes, absl::InfiniteFuture());
     const absl::Cleanup release = [&] {
-      if (!lease.counts()) return;
+      if (lease == nullptr) return;
       message_ = {};
       values_ = {};
     };
+    const bool crowded = lease != nullptr && throttle_.bytes.IsCrowded();
     // A push that waits for a cut must soon make room for those that the cut waits for.
-    call_.deadline =
-        lease.crowded() ? absl::Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
-    ASSIGN_OR_RETURN(absl::Cord values, Receive(frame));
+    call_.deadline = crowded ? absl::Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
+    stall_ = crowded ? absl::Seconds(1) : kFrameTime;
+    ASSIGN_OR_RETURN(const absl::Cord values, Receive(frame));
     google::protobuf::Arena arena(reinterpret_cast<char*>(block_.data()), block_.size());
     auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
     if (!request.ParseFromString(AsText({message_.data(), frame.message_bytes}))) {
       return absl::InvalidArgumentError(
           "the request is not a well-formed paramd.v1.ExchangeRequest");
     }
-    if (request.has_push()) request.mutable_push()->set_values(std::move(values));
+    if (request.has_push()) request.mutable_push()->set_values(values);
     reply_.Clear();
     if (absl::Status status = node_.Exchange(call_, request, reply_); !status.ok()) {
       node_.CountRefusal(absl::StatusCodeToString(status.code()));
@@ -117,17 +122,18 @@ class Conversation {
     transfer_.Add(AsBytes(text_));
     for (const std::string_view chunk : weights.Chunks()) transfer_.Add(AsBytes(chunk));
     // Half a frame cannot be followed by a status.
-    absl::Status sent = SendAll(socket_, transfer_, absl::Now() + kStall);
+    absl::Status sent = SendAll(socket_, transfer_, absl::Now() + kFrameTime, stall_);
     if (!sent.ok()) shutdown(socket_, SHUT_RDWR);
     return sent;
   }
 
   Node& node_;
-  Throttle& throttle_;
+  Throttles& throttle_;
   Call call_;
   const int socket_;
   Inbox& inbox_;
   Regions regions_;
+  absl::Duration stall_;
 
   // Kept from one request to the next.
   const Buffer block_{size_t{128} << 10};
@@ -152,7 +158,8 @@ absl::Status Pipes::Open(const Call& call, const v1::OpenPipeRequest& request,
                          v1::OpenPipeResponse& response) {
   RETURN_IF_ERROR(node_.AdmitPipe(call, request.caller()));
   const Secret secret = NewSecret();
-  const Ticket ticket{call, NewSecret(), absl::Now() + kHandshake};
+  Ticket ticket{call, NewSecret(), absl::Now() + kHandshake};
+  ticket.call.route = {};  // A pipe takes room for its replies by the frame.
   const absl::MutexLock lock(mu_);
   std::erase_if(tickets_,
                 [now = absl::Now()](const auto& entry) { return entry.second.lapses < now; });

@@ -17,7 +17,7 @@ namespace paramd {
 class Pipes {
  public:
   // `local_socket` is the daemon's abstract Unix socket. Pipes over TCP are offered if `plain`.
-  Pipes(Node& node, Throttle& throttle, std::string local_socket, bool plain)
+  Pipes(Node& node, Throttles& throttle, std::string local_socket, bool plain)
       : node_(node), throttle_(throttle), local_socket_(std::move(local_socket)), plain_(plain) {}
 
   absl::Status Open(const Call& call, const v1::OpenPipeRequest& request,
@@ -38,7 +38,7 @@ class Pipes {
   std::optional<Ticket> Redeem(const Hello& hello);
 
   Node& node_;
-  Throttle& throttle_;
+  Throttles& throttle_;
   const std::string local_socket_;
   const bool plain_;
   absl::Mutex mu_;

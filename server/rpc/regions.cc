@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include <atomic>
 
@@ -35,6 +36,10 @@ absl::Status Regions::Map(const Descriptor& file) {
         "shared memory must come from memfd_create, and have F_SEAL_SHRINK");
   }
   const auto size = static_cast<uint64_t>(status.st_size);
+  static const uint64_t kMachineBytes =
+      static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  if (size > kMachineBytes)
+    return absl::InvalidArgumentError("the shared memory is larger than the machine's");
   if (mapped_.size() == kMaxRegions ||
       size > kMostMappedBytes - std::min<uint64_t>(mapped_bytes, kMostMappedBytes)) {
     return absl::UnavailableError("the shard has too much shared memory mapped");

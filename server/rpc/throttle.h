@@ -1,63 +1,53 @@
 #ifndef PARAMD_SERVER_RPC_THROTTLE_H_
 #define PARAMD_SERVER_RPC_THROTTLE_H_
 
-#include <algorithm>
 #include <cstdint>
-#include <utility>
+#include <map>
+#include <memory>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "server/access/access.h"
 
 namespace paramd {
 
-// Bounds the bytes of the messages that are being worked on. Those that wait stay in their sockets,
-// and go in the order in which they came. Thread-safe.
+// Bounds an amount that callers take and give back. No token gets more than half of it, so that one
+// job cannot crowd out the others. Thread-safe.
 class Throttle {
  public:
-  // Smaller messages pass freely: each connection has one at most.
-  static constexpr uint64_t kFreeBytes = uint64_t{64} << 10;
-
-  class Lease {
-   public:
-    Lease(Throttle& throttle, uint64_t bytes)
-        : throttle_(throttle), bytes_(bytes <= kFreeBytes ? 0 : std::min(bytes, throttle.limit_)) {
-      if (bytes_ == 0) return;
-      const absl::MutexLock lock(throttle.mu_);
-      const uint64_t ticket = throttle.next_ticket_++;
-      const auto fits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-        return throttle.served_ == ticket && throttle.used_ + bytes_ <= throttle.limit_;
-      };
-      throttle.mu_.Await(absl::Condition(&fits));
-      ++throttle.served_;
-      throttle.used_ += bytes_;
-      crowded_ = throttle.used_ > throttle.limit_ / 2;
-    }
-    Lease(const Lease&) = delete;
-    Lease& operator=(const Lease&) = delete;
-    ~Lease() {
-      if (bytes_ == 0) return;
-      const absl::MutexLock lock(throttle_.mu_);
-      throttle_.used_ -= bytes_;
-    }
-
-    bool counts() const { return bytes_ > 0; }
-    bool crowded() const { return crowded_; }
-
-   private:
-    Throttle& throttle_;
-    const uint64_t bytes_;
-    bool crowded_ = false;
-  };
+  // Gives its amount back when the last copy goes. Null if there was no room in time.
+  using Lease = std::shared_ptr<void>;
 
   explicit Throttle(uint64_t limit) : limit_(limit) {}
 
+  // To ask for more than a share is to ask for all of it.
+  Lease Take(const TokenDigest& token, uint64_t amount, absl::Time deadline);
+
+  bool IsCrowded() const;
+
  private:
   const uint64_t limit_;
-  absl::Mutex mu_;
+  mutable absl::Mutex mu_;
   uint64_t used_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t next_ticket_ ABSL_GUARDED_BY(mu_) = 0;
-  uint64_t served_ ABSL_GUARDED_BY(mu_) = 0;
+  std::map<TokenDigest, uint64_t> used_by_ ABSL_GUARDED_BY(mu_);
 };
+
+// What all connections share.
+struct Throttles {
+  // Smaller messages pass freely: each stream has one at most.
+  static constexpr uint64_t kFreeBytes = uint64_t{64} << 10;
+
+  // The bytes of the messages that are being worked on. Those that wait stay in their sockets.
+  Throttle bytes;
+  // Pipes and streams, each of which has a thread.
+  Throttle streams;
+};
+
+inline absl::Status TooManyStreams() {
+  return absl::UnavailableError("the token has half of the shard's --max-connections in use");
+}
 
 }  // namespace paramd
 

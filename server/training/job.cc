@@ -172,8 +172,7 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
     }
     trainer.Begin(request.sequence(), message.Open(catalog_));
     LimitRecords(*trainer.push);
-    if (settings_.leads && trainers_.size() > settings_.remembered_trainers)
-      settings_.call_referee();
+    if (trainers_.size() > settings_.remembered_trainers) settings_.call_referee();
     Count({request.trainer(), request.sequence()}, *trainer.push, &trainer);
   }
   if (position != Position::kRepeat) RETURN_IF_ERROR(message.Bind(*trainer.push, catalog_));

@@ -192,7 +192,9 @@ Job::Needs Job::Watch(bool judges) {
   needs.overdue.assign(overdue.begin(), overdue.end());
   needs.verdict =
       judges && needs.watching && JudgeTeams(catalog_, trainers_, {}, {}, now).ByteSizeLong() > 0;
-  needs.verdict |= judges && trainers_.size() > settings_.remembered_trainers;
+  // Another shard can have more than the leader, if trainers push to it alone. A cut evens that
+  // out.
+  needs.verdict |= trainers_.size() > settings_.remembered_trainers * (judges ? 1 : 2);
   return needs;
 }
 

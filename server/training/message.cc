@@ -155,7 +155,9 @@ absl::Status PushMessage::CheckSizes() {
     RETURN_IF_ERROR(pull.Measure());
     read_.push_back(&pull);
   }
-  return AnyGone(read_) ? absl::OkStatus() : space_.Lay(read_, route_);
+  // Decoding makes the values larger than they came.
+  return space_.Lay(AnyGone(read_) ? absl::Span<Target* const>() : read_, route_,
+                    bytes_ - std::min(bytes_, bytes));
 }
 
 void PushMessage::FindData() {

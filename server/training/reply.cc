@@ -65,13 +65,17 @@ absl::Status Target::Read() const {
   return status;
 }
 
-absl::Status ReplySpace::Lay(absl::Span<Target* const> targets, const Route& route) {
+absl::Status ReplySpace::Lay(absl::Span<Target* const> targets, const Route& route,
+                             size_t other_bytes) {
   for (const Target* target : targets) bytes_ += ReplyBytes(*target);
   if (bytes_ > route.most_reply_bytes) {
     return absl::InvalidArgumentError(
         absl::StrFormat("the reply would be %s; the limit is %s, so ask in several messages",
                         HumanBytes(bytes_), HumanBytes(route.most_reply_bytes)));
   }
+  if (route.reserve) lease_ = route.reserve(bytes_ + other_bytes);
+  if (route.reserve && lease_ == nullptr)
+    return absl::UnavailableError("the shard has no room for more messages just now");
   absl::Span<const MutableBytes> later = route.into;
   MutableBytes room = later.empty() ? buffer_.Reserve(bytes_) : MutableBytes();
   for (Target* target : targets) {
@@ -86,7 +90,10 @@ absl::Status ReplySpace::Lay(absl::Span<Target* const> targets, const Route& rou
 }
 
 void ReplySpace::MoveTo(v1::Values& reply) {
-  if (buffer_.size() > 0) reply.set_values(std::move(buffer_).ToCord());
+  if (buffer_.size() == 0) return;
+  const std::string_view values = AsText({buffer_.data(), buffer_.size()});
+  reply.set_values(absl::MakeCordFromExternal(
+      values, [buffer = std::move(buffer_), lease = std::move(lease_)] {}));
 }
 
 absl::Status PullMessage::Resolve(const v1::PullRequest& request, Catalog& catalog) {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "absl/status/status.h"
@@ -25,6 +26,9 @@ struct Route {
   // straddle two.
   absl::Span<const MutableBytes> into;
   size_t most_reply_bytes = kMaxMessageBytes;
+  // If set, it is asked before so many bytes are allocated, and its answer is kept for as long as
+  // they are. Null means that there is no room.
+  std::function<std::shared_ptr<void>(size_t bytes)> reserve;
 };
 
 // A piece, and the tensor that it names.
@@ -52,13 +56,14 @@ struct Target {
 // The memory of a reply's values.
 class ReplySpace {
  public:
-  // Sets `out` of each measured target.
-  absl::Status Lay(absl::Span<Target* const> targets, const Route& route);
+  // Sets `out` of each measured target. The request takes `other_bytes` of memory besides.
+  absl::Status Lay(absl::Span<Target* const> targets, const Route& route, size_t other_bytes = 0);
   size_t bytes() const { return bytes_; }
   // Once they are filled.
   void MoveTo(v1::Values& reply);
 
  private:
+  std::shared_ptr<void> lease_;
   Buffer buffer_;
   size_t bytes_ = 0;
 };

@@ -1,18 +1,22 @@
 """Measures paramd beside its peers, in one run, and prints ratios. Run it on an idle machine."""
 
 import argparse
+import collections
 import contextlib
+import functools
 import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import unittest.mock
 from pathlib import Path
 
 HERE = Path(__file__).parent
 sys.path += [str(HERE / "peers"), str(HERE.parent.parent / "client/examples")]
 
+import chart  # noqa: E402
 import kernels  # noqa: E402
 import state  # noqa: E402
 import training  # noqa: E402
@@ -45,8 +49,8 @@ def peer(*arguments):
 
 
 @contextlib.contextmanager
-def daemon(shards=1):
-    flags = ["--snapshot-interval=0", "--log-level=debug"]
+def daemon(shards=1, *more):
+    flags = [*more, "--snapshot-interval=0", "--log-level=debug"]
     with (
         tempfile.TemporaryDirectory() as directory,
         LocalCluster(Path(directory), shards, flags) as cluster,
@@ -128,7 +132,7 @@ def row_of(workload, results, python, rival):
     return [workload, ms, f"{result['p99_ms'] / ms:.2f}", median(python), versus(median(rival), ms)]
 
 
-def bench_tcp(workload, rounds):
+def bench_tcp(workload, rounds, times):
     halved = [{"encoding": "bfloat16"}] if workload == "dense_large" else []
     results, python, grpc, *narrow, tensorflow, torch, floor = best_of(
         rounds,
@@ -137,6 +141,8 @@ def bench_tcp(workload, rounds):
         lambda: peer("torch_rpc", "tcp", workload),
         lambda: ours(training.run_floor, workload),
     )
+    bars = {"paramd": results, "PyTorch RPC": torch, "TensorFlow": tensorflow, "floor": floor}
+    times["Over TCP"][workload] = {name: median(bar) for name, bar in bars.items()}
     return [
         *row_of(workload, results, python, tensorflow),
         versus(median(torch), median(results)),
@@ -148,17 +154,45 @@ def bench_tcp(workload, rounds):
     ]
 
 
-def bench_one_host(workload, rounds):
+def bench_one_host(workload, rounds, times):
     buffers = [{"shared": True}] if workload in w.DENSE else []
     results, python, *shared, torch = best_of(
         rounds,
         *contenders(workload, "auto", *buffers),
         lambda: peer("torch_rpc", "local", workload),
     )
+    bars = times["On one host"][workload] = {
+        "paramd": median(results),
+        "PyTorch RPC": median(torch),
+    }
+    if workload in w.DENSE:
+        bars["floor"] = training.update_alone(workload)
     return [
         *row_of(workload, results, python, torch),
+        bars.get("floor", ""),
         f"{median(shared[0]):.4g} ({median(torch) / median(shared[0]):.2f}x)" if shared else "",
     ]
+
+
+def bench_tls(workload, rounds):
+    with tempfile.TemporaryDirectory() as keys:
+        subprocess.run(["paramctl", "credentials", keys], check=True, capture_output=True)
+
+        def contender(transport, secure):
+            flags = [f"--credentials={keys}/shard", "--mutual-tls"] if secure else []
+            with (
+                unittest.mock.patch.dict(
+                    os.environ, {"PARAMD_CREDENTIALS": f"{keys}/operator"} if secure else {}
+                ),
+                daemon(1, *flags) as cluster,
+            ):
+                return ours(training.run_paramd, cluster, workload, transport)
+
+        ways = [("tcp", False), ("grpc", False), ("tcp", True), ("auto", True)]
+        bare, grpc, tls, shared = map(
+            median, best_of(rounds, *(functools.partial(contender, *way) for way in ways))
+        )
+    return [workload, bare, grpc, tls, f"{tls / bare:.1f}x", shared]
 
 
 def bench_trainers(mode):
@@ -224,6 +258,7 @@ def bench_snapshots(sizes):
 def main():
     everything = [
         *w.SERVER_WORKLOADS,
+        "tls",
         "trainers",
         *IN_PYTHON,
         *w.KERNELS,
@@ -239,26 +274,46 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=3, help="of which the best counts [3]")
     parser.add_argument("--only", choices=["host", "tcp"], help="one of the two transports [both]")
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw the server workloads as SVG"
+    )
     arguments = parser.parse_args()
     chosen = arguments.workloads or everything
     if unknown := set(chosen) - set(everything):
         parser.error(f"there is no workload {unknown.pop()}")
 
     served = [workload for workload in chosen if workload in w.SERVER_WORKLOADS]
+    times = collections.defaultdict(dict)
     first = ["workload", "paramd", "p99 / median", "from Python"]
     if served and arguments.only != "tcp":
-        rows = [bench_one_host(workload, arguments.rounds) for workload in served]
+        rows = [bench_one_host(workload, arguments.rounds, times) for workload in served]
         table(
             "On one host: ms per step, and how many times as fast paramd is",
-            [*first, "PyTorch RPC", "in shared buffers"],
+            [*first, "PyTorch RPC", "the update alone", "in shared buffers"],
             rows,
         )
     if served and arguments.only != "host":
-        rows = [bench_tcp(workload, arguments.rounds) for workload in served]
+        rows = [bench_tcp(workload, arguments.rounds, times) for workload in served]
         table(
             "Over TCP: the same",
             [*first, "TensorFlow", "PyTorch RPC", "raw sockets", "by gRPC", "in bfloat16"],
             rows,
+        )
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(times))
+    if "tls" in chosen:
+        header = [
+            "workload",
+            "bare TCP",
+            "gRPC",
+            "mutual TLS",
+            "over bare TCP",
+            "on one host, with TLS",
+        ]
+        table(
+            "The cost of TLS, in ms per step",
+            header,
+            [bench_tls(workload, arguments.rounds) for workload in w.SERVER_WORKLOADS],
         )
     if "trainers" in chosen:
         table(

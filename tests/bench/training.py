@@ -50,6 +50,15 @@ def dense_step(bench, workload, shared):
     return step
 
 
+def update_alone(workload):
+    """The milliseconds of Adam's kernel on as many weights, in this process and on one thread."""
+    size = int(np.prod(w.DENSE[workload]))
+    weights, gradient = w.aligned(w.weights(size)), w.aligned(w.gradient(size))
+    with Bench() as bench:
+        bench.prepare_kernel("adam {}", size, weights, gradient, False)
+        return float(np.median(w.measure(bench.step))) * 1e3
+
+
 def gradients_per_second(cluster, mode, trainers):
     """Each gradient is 64 tensors of 4,096, pushed and pulled under Adam."""
     with Bench(cluster.address) as bench:

@@ -31,7 +31,11 @@ TEST(Quota, AJobThatFillsItsOwnLeavesTheOthersAlone) {
   EXPECT_OK(Admin(greedy).SaveSnapshot("full"));
   EXPECT_OK(Admin(greedy).Restore("full"));
   EXPECT_OK(cluster.Connect().Create(Parameter("w", {8 << 20}, Constant(0), SGD())));
+  absl::Status saved;
+  for (int i = 0; i < 32; ++i) saved.Update(Admin(greedy).SaveSnapshot(absl::StrCat(i)).status());
+  EXPECT_STATUS(saved, Code::kResourceExhausted, "32 named snapshots");
   std::vector<NewTensor> many;
+  many.reserve(kMaxTensors / 2);
   for (int i = 0; i < kMaxTensors / 2; ++i)
     many.push_back(Parameter(absl::StrCat(i), {0}, Constant(0), {}));
   EXPECT_STATUS(greedy.Create(many), Code::kResourceExhausted, "a job with a quota");

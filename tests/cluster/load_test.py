@@ -107,7 +107,7 @@ def expect_flat(early, late):
 VISITOR = """
 import os, random, sys, time, numpy as np, paramd
 table = paramd.Table("t", 16, optimizer=paramd.Adagrad(), admit_after=2, expire_after=50)
-dense = paramd.Parameter("w", shape=[300_000], init=paramd.Constant(0), optimizer=paramd.Adam(), mode=paramd.Sync(dead_seconds=0.5))
+dense = paramd.Parameter("w", np.zeros(300_000, "f"), optimizer=paramd.Adam(), mode=paramd.Sync(dead_seconds=0.5))
 while True:
     with paramd.Client(sys.argv[1], transport=random.choice(["auto", "tcp", "grpc"]), log=len) as client:
         client.create_all([table, dense])

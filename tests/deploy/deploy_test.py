@@ -20,12 +20,13 @@ subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 daemon = subprocess.Popen(sys.argv[1:])
 context = ssl.create_default_context(cafile="keys/monitor/ca.crt")
 headers = {"Authorization": "Bearer " + open("keys/monitor/token").read().strip()}
+request = urllib.request.Request("https://127.0.0.1:7480/metrics", headers=headers)
 found = {}
 try:
     while not found:
         assert daemon.poll() is None
         try:
-            with urllib.request.urlopen(urllib.request.Request("https://127.0.0.1:7480/metrics", headers=headers), context=context) as page:
+            with urllib.request.urlopen(request, context=context) as page:
                 found["serving"] = "\\nparamd_serving 0\\n" not in page.read().decode()
         except OSError:
             time.sleep(0.05)

@@ -5,7 +5,6 @@
     outs = [out],
     cmd = "awk '/^```/ { inside = ($$0 == \"```%s\"); next } inside' $< > $@" % language,
 ) for page, language, out in [
-    ("//:README.md", "cpp", "readme.inc"),
     ("//docs:client.md", "cpp", "client.inc"),
     ("//docs:updater.md", "cpp", "updater.inc"),
     ("//docs:migrating.md", "c", "migrating.c"),
@@ -15,7 +14,6 @@ filegroup(
     name = "generated",
     srcs = [
         "client.inc",
-        "readme.inc",
         "updater.inc",
     ],
 )

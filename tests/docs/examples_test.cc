@@ -1,4 +1,4 @@
-// Runs the C++ blocks of the README and the docs.
+// Runs the C++ blocks of the docs.
 
 #include "client/admin.h"
 #include "client/client.h"
@@ -7,11 +7,6 @@
 
 namespace paramd::testing {
 namespace {
-
-absl::Status Readme(const std::string& address) {
-#include "tests/docs/readme.inc"
-  return absl::OkStatus();
-}
 
 absl::Status ClientPage(const std::string& address) {
 #include "tests/docs/client.inc"
@@ -24,8 +19,7 @@ absl::Status UpdaterPage(const std::string& address) {
 }
 
 TEST(Docs, TheExamplesRunAndTrain) {
-  for (const auto& [example, job] :
-       {std::pair(&Readme, "default"), {&ClientPage, "ads"}, {&UpdaterPage, "default"}}) {
+  for (const auto& [example, job] : {std::pair(&ClientPage, "ads"), {&UpdaterPage, "default"}}) {
     const Cluster cluster(2);
     ASSERT_OK(example(cluster.address()));
     EXPECT_GT(Must(cluster.Connect({.job = job}).Describe("items")).step(), 0);

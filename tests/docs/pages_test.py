@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 from local_cluster import free_ports
@@ -22,6 +23,19 @@ def pages(root):
     return [root / "README.md", *root.glob("docs/*.md")]
 
 
+def run_shell(page, directory):
+    first, second = free_ports(2)
+    script = "".join(blocks(page, "sh"))
+    script = script.replace(":7400", f":{first}").replace(":7401", f":{second}")
+    environment = os.environ | {"PARAMD_ENDPOINT": f"127.0.0.1:{first}"}
+    with subprocess.Popen(
+        ["bash", "-exc", script], cwd=directory, env=environment, process_group=0
+    ) as shell:
+        if shell.wait() != 0:
+            os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0
+
+
 def test_the_operators_commands_succeed(root, tmp_path):
     model = {
         "fc.weight": np.eye(2, dtype=np.float32),
@@ -29,16 +43,7 @@ def test_the_operators_commands_succeed(root, tmp_path):
         "items.ids": np.array([1]),
     }
     safetensors.numpy.save_file(model, tmp_path / "model.safetensors")
-    first, second = free_ports(2)
-    script = "".join(blocks(root / "docs/operations.md", "sh"))
-    script = script.replace(":7400", f":{first}").replace(":7401", f":{second}")
-    environment = os.environ | {"PARAMD_ENDPOINT": f"127.0.0.1:{first}"}
-    with subprocess.Popen(
-        ["bash", "-exc", script], cwd=tmp_path, env=environment, process_group=0
-    ) as shell:
-        if shell.wait() != 0:
-            os.killpg(shell.pid, signal.SIGKILL)
-    assert shell.returncode == 0
+    run_shell(root / "docs/operations.md", tmp_path)
     assert (tmp_path / "shard-1/shutdown").exists() and (
         tmp_path / "copies/week-1/manifest"
     ).exists()
@@ -50,6 +55,23 @@ def test_the_stock_client_example_runs(root, one_shard):
         [sys.executable, "-c", example.replace("127.0.0.1:7400", one_shard.address)], check=True
     )
     assert one_shard.ctl("get", "w") == "0.5 0\n"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/modes.md"])
+def test_the_python_examples_run(root, cluster, page):
+    changed = [
+        re.sub(r"^-.*\n|^[+ ]", "", diff, flags=re.M) for diff in blocks(root / page, "diff")
+    ]
+    script = "".join(["import torch\n"] * len(changed) + changed + blocks(root / page, "python"))
+    subprocess.run(
+        [sys.executable, "-c", script.replace("127.0.0.1:7400", cluster.address)], check=True
+    )
+    assert "STEP" in cluster.ctl("ls")
+
+
+def test_one_command_makes_working_credentials(root, tmp_path):
+    run_shell(root / "docs/security.md", tmp_path)
+    assert (tmp_path / "paramd-data/shutdown").exists()
 
 
 def test_the_configs_train_the_example(root, tmp_path):

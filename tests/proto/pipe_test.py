@@ -1,5 +1,6 @@
 """Pipes, spoken from docs/protocol.md alone: by a client that behaves, and by ones that do not."""
 
+import ctypes
 import fcntl
 import mmap
 import multiprocessing
@@ -21,6 +22,8 @@ from processes import usage
 MAGIC = b"\x89pipe\x01\r\n"
 SIZE = 1 << 16
 INVALID_ARGUMENT = 3
+# Not every build of Python has these.
+MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_SHRINK = 2, 1033, 2
 
 
 class Pipe:
@@ -51,10 +54,10 @@ class Pipe:
 
 
 def region(sealed=True):
-    file = os.memfd_create("test", os.MFD_ALLOW_SEALING)
+    file = ctypes.CDLL(None).memfd_create(b"test", MFD_ALLOW_SEALING)
     os.ftruncate(file, 4 * SIZE)
     if sealed:
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        fcntl.fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK)
     return file, np.frombuffer(mmap.mmap(file, 0), np.float32)
 
 

@@ -45,7 +45,7 @@ TEST(CordReader, SplitsIntoWholeUnitsWhereverChunksEnd) {
     }
     const size_t unit = 1 + (random() % 900);
     CordReader reader(cord);
-    std::vector<Bytes> segments;
+    Segments segments;
     reader.Split(text.size(), unit, segments);
     std::string joined;
     for (const Bytes segment : segments) {

@@ -177,7 +177,8 @@ def test_grpcurl_lists_and_calls_the_service(watched):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_a_browser_shows_the_whole_cluster_and_names_stay_text(watched, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()
+    flags = ["--headless", "--no-first-run"]
+    flags += [f"--disable-{name}" for name in ("gpu", "quic", "sync", "background-networking", "component-update")]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []
     command = [
         "chromium",

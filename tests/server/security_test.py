@@ -183,7 +183,7 @@ def test_a_shard_with_a_bad_certificate_is_refused(keys, tmp_path, fault):
     try:
         eventually(lambda: "serving as" in cluster.log(0).read_text())
         with pytest.raises(
-            paramd.DeadlineExceededError, match="(?i)certificate|peer name|hostname"
+            paramd.DeadlineExceededError, match=r"(?i)certificate|peer name|hostname"
         ):
             connect(cluster, keys / "operator")
     finally:
@@ -246,7 +246,7 @@ def test_the_log_says_who_did_what_and_holds_no_secret(keys, tmp_path):
         if "token of" in message and "hi" in message
     ]
     assert deeds == [
-        "assigned weights",
+        "assigned weights, starting with 't'",
         "set the rate of 't' to 0.5 after step 0",
         "saved snapshot 'one'",
         "restored snapshot 'one'",

@@ -21,9 +21,12 @@ TEST(Capture, MakesWritersWaitAtItsBoundAndSavesTheirPagesAsTheyWere) {
       FromText<v1::Definition>("name: 'w' shape: [32, 262144] init { constant { value: 1 } }")));
   const std::shared_ptr<Tensor> tensor =
       Must(Tensor::Create(spec, {}, budget, Tensor::Start::kFresh));
-  Job job("job", true, {});
+  const JobSettings settings;
+  Job job("job", settings);
   job.EditCatalog([&](Catalog& catalog) {
-    catalog.Add({.tensor = tensor, .generation = 1});
+    Entry entry(tensor);
+ entry.generation = 1;
+ catalog.Add(std::move(entry));
     return true;
   });
   Capture capture({&job}, false, kQueueBlocks * kBlockBytes);

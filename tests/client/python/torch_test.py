@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import uuid
 
 import pytest
 import torch
@@ -10,6 +11,8 @@ from torch import nn
 
 import paramd
 import paramd.torch
+import recommender
+import transformer
 from local_cluster import free_ports
 
 IDS = 30
@@ -266,3 +269,18 @@ def test_the_recommender_learns_with_sync_layers_and_async_embeddings(root, clie
     assert torchrun(root, "recommender.py", "--steps=300", "--save=trained") >= 0.93
     assert (client.describe("top.0.weight").step, client.describe("users").step) == (300, 600)
     assert [snapshot.name for snapshot in client.list_snapshots()] == ["trained"]
+
+
+@pytest.mark.parametrize("example", [recommender, transformer])
+def test_with_each_compression_the_examples_are_as_accurate(job, monkeypatch, capsys, example):
+    def accuracy(*flags):
+        monkeypatch.setenv("PARAMD_JOB", uuid.uuid4().hex)
+        monkeypatch.setattr(sys, "argv", ["example", *flags])
+        example.main()
+        return float(capsys.readouterr().out.split()[-1])
+
+    exact = accuracy()
+    halves = [[f"--gradients={name}", f"--weights={name}"] for name in ("bfloat16", "float16")]
+    found = [accuracy(*flags) for flags in (*halves, ["--gradients=int8"])]
+    print(exact, *found)
+    assert exact > 0.93 and found == pytest.approx([exact] * 3, abs=0.005)

@@ -54,7 +54,7 @@ def element_type(dtype: Any) -> np.dtype[Any]:
 def values(given: object, dtype: str) -> NDArray[Any]:
     array = to_numpy(given)
     if array.dtype == dtype:
-        return np.require(array, dtype, "CA")
+        return np.require(array, dtype, ("C", "A"))
     to_float = np.dtype(dtype).kind == "f"
     if array.size and array.dtype.kind not in ("biuf" if to_float else "biu"):
         raise InvalidArgumentError(f"an array of {array.dtype} was given for a tensor of {dtype}")
@@ -62,14 +62,14 @@ def values(given: object, dtype: str) -> NDArray[Any]:
         limits = np.iinfo(dtype)
         if int(array.min()) < limits.min or int(array.max()) > limits.max:
             raise InvalidArgumentError(f"some of the values do not fit in {dtype}")
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ("C", "A"))
 
 
 def ids(given: Any) -> NDArray[Any]:
     """A negative id is the same as its 64-bit two's complement."""
     array = to_numpy(given)
     if array.dtype.kind in "iu":
-        return np.require(array, np.uint64 if array.dtype.kind == "u" else np.int64, "CA")
+        return np.require(array, np.uint64 if array.dtype.kind == "u" else np.int64, ("C", "A"))
     # NumPy makes floats of a list that has both negative and very large integers, or is empty.
     exact = (
         np.array(given, dtype=object) if isinstance(given, list | tuple | range | int) else array

@@ -236,7 +236,7 @@ class Client(Admin):
         outputs, *version = self._connection.pull_versioned(
             {name: out if ids is None else (ids, out)}, at_least, have
         )
-        return outputs[name], Version(*version)  # type: ignore[arg-type]
+        return outputs[name], Version(*version)
 
     def push(
         self,

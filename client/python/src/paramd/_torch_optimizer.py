@@ -263,7 +263,7 @@ def _move_to_shared_memory(parameters: list[Tensor]) -> None:
         and p.dtype in (torch.float32, torch.float64)
         # Not one that is a view, or that other processes share already.
         and p.untyped_storage().nbytes() == p.nbytes
-        and not p.is_shared()
+        and not p.untyped_storage().is_shared()
     ]
     for parameter, array in zip(movable, shared_arrays(movable), strict=True):
         parameter.data = torch.from_numpy(array).copy_(parameter.detach())
