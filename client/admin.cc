@@ -39,7 +39,7 @@ absl::StatusOr<Response> Watch(Session& session, std::string_view method, const 
   while (result.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
     uint64_t done = 0;
     uint64_t total = 0;
-    for (uint32_t shard = 0; shard < session.shards(); ++shard) {
+    for (uint32_t shard = 0; shard < session.map()->shards(); ++shard) {
       const auto status = session.Call<v1::ShardStatus>(
           shard, "Admin/GetStatus", v1::StatusRequest(), absl::Now() + kStatusTimeout);
       done += status.ok() ? status->work_done() : 0;
@@ -60,24 +60,26 @@ absl::StatusOr<std::unique_ptr<Source>> OpenPart(const Path& directory, uint32_t
 
 absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view address,
                                                               ClientOptions options) {
-  ASSIGN_OR_RETURN(const Address given, Address::Parse(address));
+  ASSIGN_OR_RETURN(const std::vector<Address> given, internal::ParseAddresses(address));
   v1::StatusRequest request;
   ASSIGN_OR_RETURN(*request.mutable_caller(), Session::MakeCaller(options));
   ASSIGN_OR_RETURN(const Credentials credentials, Session::OpenCredentials(options));
-  Link link(given.ToString(), credentials);
+  internal::Directory directory(credentials, request.caller(), given);
   v1::ShardStatus first;
-  RETURN_IF_ERROR(Session::Retry(link, given.ToString(), "Admin/GetStatus", request,
-                                 absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
-                                 first));
+  RETURN_IF_ERROR(
+      Session::CallAny(given, directory, "Admin/GetStatus", request, options, first).status());
+  if (first.shards().empty()) return absl::UnavailableError(first.detail());
   const auto ask = [&](uint32_t shard) {
     v1::ShardStatus status;
-    if (shard == first.shard()) return first;
+    const std::string& primary = first.shards(static_cast<int>(shard));
+    if (first.has_pool() ? primary == first.pool().address() : shard == first.shard()) return first;
     const absl::Status asked =
-        Link(first.shards(static_cast<int>(shard)), credentials)
+        Link(primary, credentials)
             .Call("Admin/GetStatus", request, absl::Now() + kStatusTimeout, status);
     if (!asked.ok()) status.set_detail(asked.message());
     status.set_shard(shard);
     *status.mutable_shards() = first.shards();
+    if (first.has_pool()) *status.mutable_pool() = first.pool();
     return status;
   };
   std::vector<std::future<v1::ShardStatus>> asked;
@@ -101,11 +103,29 @@ absl::StatusOr<uint64_t> Admin::SetLearningRate(const std::string& name, double 
   return response.step();
 }
 
-absl::StatusOr<std::string> Admin::Digest() {
+absl::StatusOr<std::string> Admin::Digest(uint32_t* standbys) {
   ASSIGN_OR_RETURN(const auto response,
                    Watch<v1::DigestResponse>(client_.session(), "Admin/Digest", v1::DigestRequest(),
                                              "hashing", on_progress_));
+  if (standbys != nullptr) *standbys = response.standbys();
   return response.digest();
+}
+
+absl::StatusOr<v1::ResizePlan> Admin::PlanResize(uint32_t shards) {
+  v1::ResizeRequest request;
+  request.set_shards(shards);
+  request.set_dry_run(true);
+  return Watch<v1::ResizePlan>(client_.session(), "Admin/Resize", request, "", {});
+}
+
+absl::Status Admin::Resize(uint32_t shards) {
+  v1::ResizeRequest request;
+  request.set_shards(shards);
+  RETURN_IF_ERROR(
+      Watch<v1::ResizePlan>(client_.session(), "Admin/Resize", request, "moving", on_progress_)
+          .status());
+  client_.session().directory().Refresh(absl::ZeroDuration());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Manifest> Admin::SaveSnapshot(const std::string& name) {
@@ -154,9 +174,8 @@ absl::Status Admin::CopySnapshot(const v1::Manifest& snapshot,
                                  const std::filesystem::path& directory) {
   RETURN_IF_ERROR(CheckCopyTarget(directory));
   Session& session = client_.session();
-  if (std::cmp_not_equal(snapshot.parts_size(), session.shards())) {
-    return absl::InvalidArgumentError("the snapshot is not one of this cluster's");
-  }
+  RETURN_IF_ERROR(CheckManifest(snapshot));
+  session.directory().Refresh(absl::ZeroDuration());
   const OnBytes on_bytes = internal::CountBytes("copying", TotalBytes(snapshot), on_progress_);
   for (int part = 0; part < snapshot.parts_size(); ++part) {
     RETURN_IF_ERROR(CopyPart(*internal::OpenRemotePart(session, snapshot, part),
@@ -220,12 +239,17 @@ absl::Status Admin::RestoreFrom(const std::filesystem::path& directory,
   ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadDirectory(directory));
   *request.mutable_uploaded() = manifest;
 
+  session.directory().Refresh(absl::ZeroDuration());
+  const internal::MapPtr map = session.map();
   std::vector<std::pair<int, uint32_t>> uploads;
   uint64_t bytes = 0;
   for (int part = 0; part < manifest.parts_size(); ++part) {
-    const SlotRange slots = SlotsOf(manifest.parts(part));
-    const auto holders = session.shard_of_slot().subspan(slots.first, slots.end - slots.first);
-    for (const uint32_t shard : std::set(holders.begin(), holders.end())) {
+    const SlotSet slots = SlotsOf(manifest.parts(part));
+    std::set<uint32_t> holders;
+    for (uint32_t slot = 0; slot < kSlots; ++slot) {
+      if (slots[slot]) holders.insert(map->shard_of_slot[slot]);
+    }
+    for (const uint32_t shard : holders) {
       if (options.shard.value_or(shard) != shard) continue;
       uploads.emplace_back(part, shard);
       bytes += manifest.parts(part).bytes();
@@ -254,6 +278,7 @@ absl::Status Admin::Export(const std::filesystem::path& file) {
   // Automatic, so that it is pruned in time if this process dies.
   ASSIGN_OR_RETURN(const v1::Manifest snapshot,
                    Save(absl::StrCat("export-", absl::Hex(RandomId())), /*automatic=*/true));
+  client_.session().directory().Refresh(absl::ZeroDuration());
   std::vector<std::unique_ptr<Source>> parts;
   parts.reserve(snapshot.parts_size());
   for (int part = 0; part < snapshot.parts_size(); ++part) {

@@ -55,7 +55,15 @@ class Admin {
   absl::StatusOr<uint64_t> SetLearningRate(const std::string& name, double lr);
 
   // One hash of all weights, optimizer state and step counts, the same on any number of shards.
-  absl::StatusOr<std::string> Digest();
+  // Each standby hashes its own copy too. It is an error if one differs, and `standbys` gets how
+  // many agree.
+  absl::StatusOr<std::string> Digest(uint32_t* standbys = nullptr);
+
+  // Changes the number of shards of a cluster with etcd, for all jobs, while training goes on.
+  // After an error, the cluster has the old number or, after DEADLINE_EXCEEDED, perhaps the new
+  // one.
+  absl::Status Resize(uint32_t shards);
+  absl::StatusOr<v1::ResizePlan> PlanResize(uint32_t shards);
 
   // Saves one cut of the job while training goes on, and returns once it is durable on every shard.
   absl::StatusOr<v1::Manifest> SaveSnapshot(const std::string& name);

@@ -6,6 +6,10 @@ proto_library_cc(name = "optimizer")
 
 proto_library_cc(name = "paddle")
 
+proto_library_cc(name = "pool")
+
+proto_library_cc(name = "etcd")
+
 proto_library_cc(
     name = "updater",
     imports = [
@@ -32,6 +36,7 @@ proto_library_cc(
     imports = [
         "optimizer",
         "paramd",
+        "pool",
         "state",
     ],
 )
@@ -42,6 +47,7 @@ proto_library_cc(
         "admin",
         "optimizer",
         "paramd",
+        "pool",
         "state",
     ],
 )

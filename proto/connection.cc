@@ -49,15 +49,17 @@ absl::Status Connection::Sign(const Credentials& credentials, grpc::ClientContex
 }
 
 absl::StatusOr<Connection> Connection::Open(const Address& address, const Credentials& credentials,
-                                            absl::Time deadline) {
+                                            absl::Time deadline,
+                                            const std::function<bool()>& interrupted) {
   if (!credentials.has_tls() && !credentials.Token().value_or("").empty() &&
       address.host != "localhost" && !IsLoopback(address.host)) {
     return absl::FailedPreconditionError(
         absl::StrCat("a token goes to ", address.ToString(),
                      " only under TLS, and the credentials have no ", Credentials::kAuthority));
   }
-  ASSIGN_OR_RETURN(Descriptor socket,
-                   ConnectSocket(address, std::min(deadline, absl::Now() + absl::Seconds(2))));
+  ASSIGN_OR_RETURN(
+      Descriptor socket,
+      ConnectSocket(address, std::min(deadline, absl::Now() + absl::Seconds(2)), interrupted));
   Connection connection;
   connection.socket_ = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
   if (!connection.socket_.valid())

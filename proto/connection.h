@@ -1,6 +1,7 @@
 #ifndef PARAMD_PROTO_CONNECTION_H_
 #define PARAMD_PROTO_CONNECTION_H_
 
+#include <functional>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -22,7 +23,8 @@ class Connection {
  public:
   // Fails with UNAVAILABLE. A silent host gets two seconds at most.
   static absl::StatusOr<Connection> Open(const Address& address, const Credentials& credentials,
-                                         absl::Time deadline);
+                                         absl::Time deadline,
+                                         const std::function<bool()>& interrupted = {});
 
   // Adds the token, as it is now.
   static absl::Status Sign(const Credentials& credentials, grpc::ClientContext& context);

@@ -31,6 +31,13 @@ class Credentials {
   // An empty path gives none. A file that is there now is needed from now on.
   static absl::StatusOr<Credentials> Open(const Path& directory);
 
+  // For a server that is no shard, and must not see a shard's token.
+  Credentials WithoutToken() const {
+    Credentials copy = *this;
+    copy.token_ = false;
+    return copy;
+  }
+
   bool has_tls() const { return tls_; }
   bool has_certificate() const { return certificate_; }
   bool has_tokens() const { return tokens_; }

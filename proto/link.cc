@@ -43,7 +43,13 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   }
   if (connection == nullptr || connection->IsBroken()) {
     ASSIGN_OR_RETURN(const Address address, Address::Parse(address_));
-    ASSIGN_OR_RETURN(Connection opened, Connection::Open(address, credentials_, deadline));
+    const auto unwanted = [&] {
+      if (interrupted && interrupted()) return true;
+      const absl::MutexLock lock(state.mu);
+      return state.closed;
+    };
+    ASSIGN_OR_RETURN(Connection opened,
+                     Connection::Open(address, credentials_, deadline, unwanted));
     connection = std::make_shared<Connection>(std::move(opened));
   }
   {
@@ -55,7 +61,7 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   grpc::CompletionQueue queue;
   grpc::TemplatedGenericStub<google::protobuf::MessageLite, google::protobuf::MessageLite> stub(
       connection->channel());
-  const std::string path = absl::StrCat(kMethodPrefix, method);
+  const std::string path = absl::StrCat(method.starts_with('/') ? "" : kMethodPrefix, method);
   const auto call = stub.PrepareUnaryCall(&context, path, request, &queue);
   grpc::Status status;
   call->StartCall();

@@ -10,11 +10,9 @@
 #include "absl/time/time.h"
 #include "google/protobuf/message_lite.h"
 #include "proto/credentials.h"
+#include "proto/socket.h"
 
 namespace paramd {
-
-// How often a call that waits asks whether it is to go on.
-inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
 
 // Unary calls to one shard. Thread-safe.
 class Link {
@@ -22,9 +20,9 @@ class Link {
   explicit Link(std::string address, Credentials credentials = {});
   ~Link();
 
-  // Makes one call of a method such as "Paramd/Create". After a failure to get through, the next
-  // call connects afresh: gRPC's own back-off would grow to two minutes. A call that is
-  // `interrupted` ends with DEADLINE_EXCEEDED.
+  // Makes one call of a method such as "Paramd/Create", or with a whole path. After a failure to
+  // get through, the next call connects afresh: gRPC's own back-off would grow to two minutes. A
+  // call that is `interrupted` ends with DEADLINE_EXCEEDED.
   absl::Status Call(std::string_view method, const google::protobuf::MessageLite& request,
                     absl::Time deadline, google::protobuf::MessageLite& response,
                     const std::function<bool()>& interrupted = {});

@@ -4,8 +4,11 @@
 #ifndef PARAMD_PROTO_PLACEMENT_H_
 #define PARAMD_PROTO_PLACEMENT_H_
 
+#include <bitset>
 #include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 namespace paramd {
 
@@ -42,20 +45,32 @@ constexpr uint32_t BlockSlot(uint64_t name_hash, uint64_t block) {
   return SlotOfHash(name_hash + (block * kGolden));
 }
 
-// The slots of one shard.
-struct SlotRange {
-  uint32_t first = 0;
-  uint32_t end = kSlots;
+using SlotSet = std::bitset<kSlots>;
 
-  // Shards hold equal runs of slots, in order.
-  static constexpr SlotRange OfShard(uint32_t shard, uint32_t shards) {
-    return {shard * kSlots / shards, (shard + 1) * kSlots / shards};
+// From `first` up to, but without, `end`.
+inline SlotSet SlotRun(size_t first, size_t end) {
+  return (~SlotSet() << first) & ~(~SlotSet() << end);
+}
+
+// Until a cluster is resized, its shards hold equal runs of slots, in order.
+inline SlotSet EqualRun(uint32_t shard, uint32_t shards) {
+  return SlotRun(size_t{shard} * kSlots / shards, (size_t{shard} + 1) * kSlots / shards);
+}
+
+// The first and the end of each run, in order.
+inline std::vector<uint32_t> RunsOf(const SlotSet& slots) {
+  std::vector<uint32_t> runs;
+  for (uint32_t slot = 0; slot <= kSlots; ++slot) {
+    if ((slot < kSlots && slots[slot]) != (runs.size() % 2 == 1)) runs.push_back(slot);
   }
+  return runs;
+}
 
-  constexpr bool Contains(uint32_t slot) const { return slot - first < end - first; }
-  constexpr bool Overlaps(SlotRange other) const { return first < other.end && other.first < end; }
-  constexpr bool IsAll() const { return end - first == kSlots; }
-};
+inline SlotSet SlotsOfRuns(std::span<const uint32_t> runs) {
+  SlotSet slots;
+  for (; runs.size() >= 2; runs = runs.subspan(2)) slots |= SlotRun(runs[0], runs[1]);
+  return slots;
+}
 
 }  // namespace paramd
 

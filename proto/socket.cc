@@ -17,14 +17,17 @@ namespace paramd {
 namespace {
 
 // Returns 0 or an errno.
-int Connect(int fd, const addrinfo& to, absl::Time deadline) {
+int Connect(int fd, const addrinfo& to, absl::Time deadline,
+            const std::function<bool()>& interrupted) {
   if (connect(fd, to.ai_addr, to.ai_addrlen) != 0 && errno != EINPROGRESS) return errno;
   pollfd writable{.fd = fd, .events = POLLOUT};
   const auto left = [&] {
     return static_cast<int>(
-        std::max<int64_t>(absl::ToInt64Milliseconds(deadline - absl::Now()), 0));
+        absl::ToInt64Milliseconds(std::clamp(deadline - absl::Now(), {}, kInterruptPeriod)));
   };
-  if (TEMP_FAILURE_RETRY(poll(&writable, 1, left())) != 1) return ETIMEDOUT;
+  while (TEMP_FAILURE_RETRY(poll(&writable, 1, left())) != 1) {
+    if (left() == 0 || (interrupted && interrupted())) return ETIMEDOUT;
+  }
   int error = 0;
   socklen_t size = sizeof error;
   return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
@@ -54,12 +57,13 @@ Descriptor ConnectLocalSocket(std::string_view name) {
   return connect(fd.get(), address.get(), address.size) == 0 ? std::move(fd) : Descriptor();
 }
 
-absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline) {
+absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline,
+                                         const std::function<bool()>& interrupted) {
   ASSIGN_OR_RETURN(const Address::Resolved resolved, address.Resolve());
   int error = 0;
   for (const addrinfo* to = resolved.get(); to != nullptr; to = to->ai_next) {
     Descriptor fd(socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    error = fd.valid() ? Connect(fd.get(), *to, deadline) : errno;
+    error = fd.valid() ? Connect(fd.get(), *to, deadline, interrupted) : errno;
     if (error != 0) continue;
     TuneSocket(fd);
     return fd;

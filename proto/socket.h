@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <functional>
+
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -12,6 +14,9 @@
 #include "proto/stream/descriptor.h"
 
 namespace paramd {
+
+// How often a call that waits asks whether it is to go on.
+inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
 
 // Has a TCP socket send at once, and notice a host that has gone.
 void TuneSocket(const Descriptor& socket);
@@ -30,7 +35,8 @@ Descriptor ConnectLocalSocket(std::string_view name);
 
 // Returns a connected, non-blocking TCP socket that notices a host that has gone. Fails with
 // UNAVAILABLE.
-absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline);
+absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline,
+                                         const std::function<bool()>& interrupted = {});
 
 }  // namespace paramd
 

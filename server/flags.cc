@@ -101,6 +101,7 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   NodeOptions& node = settings.node;
   Places places;
   std::string credentials;
+  std::string etcd_credentials;
   std::vector<std::string> quotas;
   std::string data_dir = "paramd-data";
   std::string backup_dir;
@@ -127,9 +128,29 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   };
   option("listen", places.listen, "HOST:PORT",
          "Beyond loopback it needs --credentials [127.0.0.1:7400]");
-  option("advertise", places.advertise, "HOST:PORT", "This shard's entry in --peers [--listen]");
+  option("advertise", places.advertise, "HOST:PORT",
+         "Where others reach this process: its entry in --peers [--listen]");
   option("peers", places.peers, "A,B,C", "All shards, this one included, in the same order on each")
       ->delimiter(',');
+  CLI::Option* const etcd = option("etcd", places.etcd, "A,B,C",
+                                   "Join a pool through these etcd endpoints, with standbys")
+                                ->delimiter(',')
+                                ->excludes("--peers");
+  option("shards", node.pool.shards, "N",
+         "Of a new cluster in that pool; later, use paramctl resize")
+      ->check(CLI::Range(uint32_t{1}, uint32_t{kMaxShards}))
+      ->needs(etcd);
+  option("etcd-prefix", settings.etcd.prefix, "KEY", "One for each cluster in an etcd [/paramd]")
+      ->needs(etcd);
+  option("etcd-credentials", etcd_credentials, "DIR",
+         "For TLS to etcd: ca.crt, and perhaps tls.crt and tls.key")
+      ->needs(etcd);
+  option("machine", node.pool.host, "NAME",
+         "A standby goes on another one, if it can [the host name]")
+      ->needs(etcd);
+  option("replace", places.replaces, "HOST:PORT",
+         "Take the shard of this primary, which is gone for good and has no standby")
+      ->needs(etcd);
   option("data-dir", data_dir, "DIR", "This shard's own directory [./paramd-data]");
   option("credentials", credentials, "DIR",
          "Certificates and tokens, as `paramctl credentials` makes them");
@@ -166,7 +187,11 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
 
   const absl::StatusOr<Credentials> opened = Credentials::Open(credentials);
   node.credentials = settings.server.credentials = opened.value_or(Credentials());
-  absl::Status status = opened.ok() ? Place(places, settings) : opened.status();
+  const absl::StatusOr<Credentials> for_etcd = Credentials::Open(etcd_credentials);
+  settings.etcd.credentials = for_etcd.value_or(Credentials()).WithoutToken();
+  absl::Status status = opened.status();
+  status.Update(for_etcd.status());
+  if (status.ok()) status = Place(places, settings);
   status.Update(ParseQuotas(quotas, node.quotas));
   status.Update(ParseInterval(interval, node.snapshot_interval));
   if (data_dir.empty()) status.Update(absl::InvalidArgumentError("--data-dir is empty"));

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "server/cluster/options.h"
+#include "server/rpc/etcd.h"
 #include "server/rpc/grpc_server.h"
 
 namespace paramd {
@@ -12,6 +13,7 @@ namespace paramd {
 struct Settings {
   NodeOptions node;
   ServerOptions server;
+  EtcdOptions etcd;
   // Numeric, or empty for none.
   std::string http;
   std::string log_level = "info";

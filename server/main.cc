@@ -46,10 +46,11 @@ absl::Status Serve(const Settings& settings) {
   for (const int ignored : {SIGPIPE, SIGXFSZ}) (void)std::signal(ignored, SIG_IGN);
 
   ASSIGN_OR_RETURN(const Descriptor lock, LockDirectory(settings.node.data_dir));
-  const std::unique_ptr<Network> network =
-      MakeGrpcNetwork(settings.node.peers, settings.node.credentials);
+  const std::unique_ptr<Network> network = MakeGrpcNetwork(settings.node.credentials);
+  const std::unique_ptr<Registry> registry =
+      settings.node.pooled() ? MakeEtcdRegistry(settings.etcd) : nullptr;
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
-                   Node::Open(settings.node, FileSystem::Local(), *network));
+                   Node::Open(settings.node, FileSystem::Local(), *network, registry.get()));
   ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.server, *node));
   if (!settings.http.empty()) {
     if (const absl::Status status = ServeHttp(settings.http, settings.node.credentials, *node);
@@ -61,7 +62,7 @@ absl::Status Serve(const Settings& settings) {
   }
   spdlog::info("paramd {} listening on {}, with its data in {}", kVersion, settings.server.address,
                settings.node.data_dir.string());
-  node->Start([&] { server->SetHealthy(true); });
+  node->Start([&](bool healthy) { server->SetHealthy(healthy); });
 
   int signal = 0;
   sigwait(&stop_signals, &signal);

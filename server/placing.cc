@@ -5,8 +5,12 @@
 #include <algorithm>
 #include <array>
 
+#include <unistd.h>
+#include <climits>
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "proto/address.h"
 #include "proto/status_macros.h"
 
@@ -45,10 +49,51 @@ absl::Status CheckCredentials(const ServerOptions& server, bool alone) {
   return absl::OkStatus();
 }
 
+// An endpoint can be a URL, as etcd itself prints it.
+absl::StatusOr<std::string> EtcdEndpoint(const std::string& text, const Places& places,
+                                         const Credentials& credentials) {
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  std::string_view rest = absl::StripSuffix(lower, "/");
+  const bool secure = absl::ConsumePrefix(&rest, "https://");
+  const bool plain = absl::ConsumePrefix(&rest, "http://");
+  if (credentials.has_tls() ? plain : secure) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quoted(text), plain ? " has no TLS, but --etcd-credentials asks for it"
+                            : " needs --etcd-credentials, with the ca.crt of etcd's authority"));
+  }
+  ASSIGN_OR_RETURN(const Address address, Address::Parse(rest));
+  if (credentials.has_tls() || places.insecure || address.host == "localhost" ||
+      IsLoopback(address.host))
+    return address.ToString();
+  return absl::InvalidArgumentError(absl::StrCat(
+      Quoted(text),
+      " is not a loopback address, so it needs --etcd-credentials, or else --insecure"));
+}
+
+absl::Status PlaceInPool(const Places& places, Settings& settings) {
+  for (const std::string& text : places.etcd) {
+    ASSIGN_OR_RETURN(std::string endpoint, EtcdEndpoint(text, places, settings.etcd.credentials));
+    settings.etcd.endpoints.push_back(std::move(endpoint));
+  }
+  PoolOptions& pool = settings.node.pool;
+  if (pool.address.starts_with("0.0.0.0:") || pool.address.starts_with("[::]:")) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "others cannot reach this process at ", pool.address, "; give its address in --advertise"));
+  }
+  if (pool.host.empty()) {
+    std::array<char, HOST_NAME_MAX + 1> host{};
+    gethostname(host.data(), HOST_NAME_MAX);
+    pool.host = host.data();
+  }
+  settings.etcd.prefix = std::string(absl::StripSuffix(settings.etcd.prefix, "/"));
+  return Within("--machine", CheckTensorName(pool.host));
+}
+
 }  // namespace
 
 absl::Status Place(const Places& places, Settings& settings) {
-  RETURN_IF_ERROR(CheckCredentials(settings.server, places.peers.size() <= 1));
+  RETURN_IF_ERROR(
+      CheckCredentials(settings.server, places.peers.size() <= 1 && places.etcd.empty()));
   const Credentials& credentials = settings.server.credentials;
   const auto check_reach = [&](const std::string& text, const Address& address) {
     if (places.insecure || (credentials.has_certificate() && credentials.has_tokens()) ||
@@ -86,6 +131,13 @@ absl::Status Place(const Places& places, Settings& settings) {
         absl::StrCat("--peers may list ", kMaxShards, " shards at most"));
   ASSIGN_OR_RETURN(const std::string own,
                    named(places.advertise.empty() ? places.listen : places.advertise));
+  if (!places.etcd.empty()) {
+    settings.node.pool.address = own;
+    if (!places.replaces.empty()) {
+      ASSIGN_OR_RETURN(settings.node.pool.replaces, named(places.replaces));
+    }
+    return PlaceInPool(places, settings);
+  }
   std::vector<std::string>& shards = settings.node.peers;
   for (const std::string& peer : places.peers.empty() ? std::vector{own} : places.peers) {
     ASSIGN_OR_RETURN(const std::string name, named(peer));

@@ -15,6 +15,8 @@ struct Places {
   std::string listen{kDefaultAddress};
   std::string advertise;
   std::vector<std::string> peers;
+  std::vector<std::string> etcd;
+  std::string replaces;
   std::string http;
   std::string health;
   bool insecure = false;

@@ -23,6 +23,7 @@ def pytest_configure(config):
     files = [
         "proto/optimizer.proto",
         "proto/paramd.proto",
+        "proto/pool.proto",
         "proto/state.proto",
         "proto/admin.proto",
         "proto/peer.proto",

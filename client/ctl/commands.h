@@ -43,6 +43,7 @@ class Context {
   std::vector<std::string> hosts;
   std::vector<std::string> jobs;
   int days = 365;
+  uint32_t shards = 0;
 
  private:
   std::optional<Client> client_;
@@ -50,6 +51,7 @@ class Context {
 };
 
 absl::Status ShowStatus(Context& context);
+absl::Status Resize(Context& context);
 
 absl::Status ListTensors(Context& context);
 absl::Status ShowTensor(Context& context);

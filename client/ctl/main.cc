@@ -91,6 +91,10 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
       ->required()
       ->check(CLI::Number);
   verb(app, "digest", ShowDigest, "Print one hash of all weights, optimizer state and step counts");
+  verb(app, "resize", Resize, "Change the number of shards while training goes on; needs etcd")
+      .add_option("N", context.shards)
+      ->required()
+      ->transform(decimal);
   verb(app, "export", Export, "Write the weights as safetensors")
       .add_option("FILE", context.path)
       ->required();
@@ -146,7 +150,8 @@ int Main(int argc, char** argv) {
   std::string timeout;
   CLI::App app("Operates a paramd cluster.", "paramctl");
   app.set_version_flag("--version", absl::StrCat("paramctl ", kVersion));
-  app.add_option("--endpoint", context.endpoint, "Any shard [127.0.0.1:7400]")
+  app.add_option("--endpoint", context.endpoint,
+                 "Any process, or several with commas [127.0.0.1:7400]")
       ->envname("PARAMD_ENDPOINT")
       ->option_text("HOST:PORT");
   app.add_option("--job", context.options.job, "The namespace [default]")

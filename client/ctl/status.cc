@@ -14,8 +14,31 @@ namespace {
 
 using Statuses = std::vector<v1::ShardStatus>;
 
+std::string StandbyText(const v1::Seat& seat) {
+  constexpr std::array kStages = {" (being seeded)", " (copying snapshots)", ""};
+  return seat.has_standby() ? seat.standby().address() + kStages.at(seat.stage() % kStages.size())
+                            : "none";
+}
+
+std::string PoolSummary(const v1::PoolStatus& pool) {
+  std::vector<std::string> spares;
+  for (const v1::Process& spare : pool.spares()) spares.push_back(spare.address());
+  std::vector<Row> rows = {{"spares", spares.empty() ? "none" : absl::StrJoin(spares, ", ")},
+                           {"takeovers", absl::StrCat(pool.map().promotions())}};
+  if (pool.map().has_resize()) {
+    rows.push_back(
+        {"resize", absl::StrFormat("to %s, moving %d slots",
+                                   Counted(pool.map().resize().target().shards(), "shard"),
+                                   pool.slots_moving())});
+  }
+  if (!pool.etcd_error().empty()) rows.push_back({"etcd is away", pool.etcd_error()});
+  return "\n" + Table(rows);
+}
+
 std::string ShardTable(const Statuses& statuses) {
   std::vector<Row> rows = {{"SHARD", "ADDRESS", "STATE", "MEMORY"}};
+  const v1::PoolStatus& pool = statuses[0].pool();
+  if (statuses[0].has_pool()) rows[0].emplace_back("STANDBY");
   for (const v1::ShardStatus& status : statuses) {
     const bool answered = status.state() != v1::ShardStatus::UNREACHABLE;
     rows.push_back({absl::StrCat(status.shard(), status.shard() == 0 ? " (leader)" : ""),
@@ -24,10 +47,12 @@ std::string ShardTable(const Statuses& statuses) {
                                  status.lost().empty() ? "" : ", data lost"),
                     answered ? absl::StrCat(HumanBytes(status.memory_bytes()), " of ",
                                             HumanBytes(status.memory_limit_bytes()))
-                             : "",
-                    status.detail()});
+                             : ""});
+    if (const int shard = static_cast<int>(status.shard()); shard < pool.map().seats_size())
+      rows.back().push_back(StandbyText(pool.map().seats(shard)));
+    rows.back().push_back(status.detail());
   }
-  return Table(rows);
+  return Table(rows) + (statuses[0].has_pool() ? PoolSummary(pool) : "");
 }
 
 std::string JobSummary(const std::string& job, const v1::ShardStatus& known,
@@ -119,6 +144,7 @@ absl::Status ShowStatus(Context& context) {
   const Json value = {
       {"serving", serving == statuses.size()},
       {"shards", shards},
+      {"pool", statuses[0].has_pool() ? ToJson(statuses[0].pool()) : Json()},
       {"job", context.options.job},
       {"tensors", known->tensors()},
       {"newest_snapshot", known->has_newest_snapshot() ? ToJson(known->newest_snapshot()) : Json()},

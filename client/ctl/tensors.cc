@@ -149,8 +149,9 @@ absl::Status SetRate(Context& context) {
 
 absl::Status ShowDigest(Context& context) {
   ASSIGN_OR_RETURN(Admin admin, context.admin());
-  ASSIGN_OR_RETURN(const std::string digest, admin.Digest());
-  return context.Print(digest + "\n", {{"digest", digest}});
+  uint32_t standbys = 0;
+  ASSIGN_OR_RETURN(const std::string digest, admin.Digest(&standbys));
+  return context.Print(digest + "\n", {{"digest", digest}, {"standbys", standbys}});
 }
 
 absl::Status Export(Context& context) {

@@ -40,8 +40,8 @@ class LocalCluster:
             for shard in range(len(self.addresses)):
                 self.start(shard)
             self.wait()
-        except BaseException:
-            self.__exit__()
+        except BaseException as failure:
+            self.__exit__(type(failure))
             raise
         return self
 
@@ -60,13 +60,14 @@ class LocalCluster:
     def log(self, shard: int) -> Path:
         return self.directory / f"shard-{shard}.log"
 
-    def start(self, shard: int, *flags: str) -> None:
+    def command(self, shard: int) -> list[str]:
         place = ["--listen", self.addresses[shard], "--peers", ",".join(self.addresses)]
+        return ["paramd", *place, "--data-dir", str(self.data_dir(shard))]
+
+    def start(self, shard: int, *flags: str) -> None:
         with self.log(shard).open("ab") as log:
-            self.processes[shard] = subprocess.Popen(
-                ["paramd", *place, "--data-dir", self.data_dir(shard), *self.flags, *flags],
-                stderr=log,
-            )
+            command = [*self.command(shard), *self.flags, *flags]
+            self.processes[shard] = subprocess.Popen(command, stderr=log)
 
     def wait(self, seconds: float = 120) -> None:
         """Returns once every shard serves."""

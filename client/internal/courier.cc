@@ -14,6 +14,7 @@
 #include "absl/time/clock.h"
 #include "client/internal/operands.h"
 #include "client/internal/region.h"
+#include "client/internal/reroute.h"
 #include "optimizer/change.h"
 #include "proto/status_macros.h"
 
@@ -87,10 +88,6 @@ bool RollsForward(const absl::Status& status, const Exchange& exchange) {
 
 bool HasTeam(const std::shared_ptr<const Handle>& handle) { return handle->spec.has_team(); }
 
-bool IsWeighed(const std::shared_ptr<const Handle>& handle) {
-  return handle->spec.mode().on_stale() != v1::Mode::APPLY;
-}
-
 // Gives the other shards the staleness that the leader has found.
 void PassOnStaleness(Exchange& exchange) {
   for (Exchange::Shard& shard : absl::MakeSpan(exchange.shards).subspan(1)) {
@@ -101,6 +98,18 @@ void PassOnStaleness(Exchange& exchange) {
     }
   }
   exchange.to_weigh.clear();
+}
+
+absl::Status RunPush(Exchange& exchange, Lane& lane, absl::Time deadline) {
+  absl::Status status;
+  if (!exchange.to_weigh.empty()) {
+    for (Exchange::Shard& shard : exchange.shards)
+      shard.limit = &shard == &exchange.shards[kLeader] ? 1 : 0;
+    status = lane.streams.Run(exchange, deadline);
+    for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
+    if (status.ok()) PassOnStaleness(exchange);
+  }
+  return status.ok() ? lane.streams.Run(exchange, deadline) : status;
 }
 
 absl::Status Noted(const absl::Status& status, std::string_view note) {
@@ -161,7 +170,8 @@ absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline
     if (absl::IsAborted(status)) {
       ++restores_;
       session_.Forget(NamesOf(outputs));
-    } else if (!absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline)) {
+    } else if (status != Resized() &&
+               (!absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline))) {
       return status;
     }
   }
@@ -169,12 +179,14 @@ absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline
 
 absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& written,
                                                const Handles& read, Lane& lane, Packer& packer) {
+  Exchange& exchange = packer.exchange();
   std::vector<const Spec*> specs;
   specs.reserve(written.size());
   for (const auto& handle : written) specs.push_back(&handle->spec);
-  ASSIGN_OR_RETURN(std::vector<Operand> operands,
-                   MakeOperands(push.kind, push.inputs, specs,
-                                {session_.shard_of_slot(), session_.shards()}, lane.scratch));
+  ASSIGN_OR_RETURN(
+      std::vector<Operand> operands,
+      MakeOperands(push.kind, push.inputs, specs,
+                   {exchange.map->shard_of_slot, exchange.map->shards()}, lane.scratch));
 
   if (push.kind == v1::PushRequest::GRADIENT)
     RETURN_IF_ERROR(compressor_.Process(absl::MakeSpan(operands), written, lane.scratch));
@@ -186,7 +198,6 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
       dense_outputs.try_emplace(read[i]->generation, i);
   }
   std::vector<bool> replied(read.size());
-  Exchange& exchange = packer.exchange();
   v1::PushRequest& header = *google::protobuf::Arena::Create<v1::PushRequest>(exchange.arena.get());
   const auto add_step = [&](size_t input) -> v1::Step& {
     v1::Step& step = *header.add_steps();
@@ -206,7 +217,7 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
     if (const std::optional<double>& lr = push.inputs[operand.input].lr) step.set_lr(*lr);
     if (const uint64_t seen = std::atomic_ref(handle.read).load(std::memory_order_relaxed))
       step.set_version(seen - 1);
-    if (IsWeighed(written[operand.input]) && session_.shards() > 1)
+    if (handle.is_weighed() && exchange.map->shards() > 1)
       exchange.to_weigh.push_back(handle.generation);
     if (!handle.spec.optimizer.clips_by_norm()) continue;
     step.set_l2_norm(operand.norms.l2);
@@ -229,16 +240,11 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
   return &header;
 }
 
-absl::Status Courier::Deliver(Exchange& exchange, Lane& lane, absl::Time deadline) {
+absl::Status Courier::Deliver(Exchange& exchange, const Handles& written, Lane& lane,
+                              absl::Time deadline) {
   absl::Status status;
-  if (!exchange.to_weigh.empty()) {
-    for (Exchange::Shard& shard : exchange.shards)
-      shard.limit = &shard == &exchange.shards[kLeader] ? 1 : 0;
-    status = lane.streams.Run(exchange, deadline);
-    for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
-    if (status.ok()) PassOnStaleness(exchange);
-  }
-  if (status.ok()) status = lane.streams.Run(exchange, deadline);
+  while ((status = RunPush(exchange, lane, deadline)) == Resized())
+    exchange = Reroute(exchange, written, session_, lane.scratch);
   if (RollsForward(status, exchange)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;
   if (!absl::IsOutOfRange(status)) return status;
@@ -269,7 +275,7 @@ void Courier::ReportStale(const Push& push, const Handles& written, const Exchan
 
 absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (!pending_) return absl::OkStatus();
-  const absl::Status status = Deliver(*pending_, lane, deadline);
+  const absl::Status status = Deliver(*pending_, pending_tensors_, lane, deadline);
   // Not an error of the present call, whose own push would then seem to have been applied.
   if (const absl::Status skipped = Shortfall(*pending_); status.ok() && !skipped.ok()) {
     session_.options().log(skipped.message());
@@ -299,7 +305,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   // Only the last message of a push that waits can read.
   const bool reads_later =
       waits && !read.empty() &&
-      (!packer.FitsOneMessage(bytes) || std::ranges::any_of(written, IsWeighed));
+      (!packer.FitsOneMessage(bytes) || std::ranges::any_of(written, &Handle::is_weighed));
   const Handles none;
   ASSIGN_OR_RETURN(v1::PushRequest* const header,
                    Pack(push, written, reads_later ? none : read, *lane, packer));
@@ -321,10 +327,11 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   if (waits && !packer.exchange().to_weigh.empty()) packer.EndWithEmptyPart(kLeader);
   packer.Number(*header);
   Exchange& exchange = packer.exchange();
-  const absl::Status status = Deliver(exchange, *lane, deadline);
+  const absl::Status status = Deliver(exchange, written, *lane, deadline);
   if (RollsForward(status, exchange)) {
     exchange.Detach();
     pending_ = std::move(exchange);
+    pending_tensors_ = written;
     absl::Status kept = Noted(status, "the push is kept, and will be finished before the next");
     kept.SetPayload(kKeptPayload, {});
     return kept;

@@ -68,7 +68,7 @@ class Courier {
   std::unique_lock<std::timed_mutex> TakeTurn(absl::Time deadline);
 
   // These need the turn.
-  absl::Status Deliver(Exchange& exchange, Lane& lane, absl::Time deadline);
+  absl::Status Deliver(Exchange& exchange, const Handles& written, Lane& lane, absl::Time deadline);
   absl::Status FinishPending(Lane& lane, absl::Time deadline);
 
   Session& session_;
@@ -83,6 +83,7 @@ class Courier {
   uint64_t refused_ = 0;
   uint64_t stale_pushes_ = 0;
   std::optional<Exchange> pending_;
+  Handles pending_tensors_;
 };
 
 }  // namespace paramd::internal

@@ -33,11 +33,11 @@ class Creation {
     }
     ASSIGN_OR_RETURN(Response response, Ask(/*publish=*/false));
     Log(response);
-    // More than once only if a claim has lapsed, or a shard has crashed.
+    // More than once only if a claim has lapsed, or the shards have changed.
     while (std::ranges::count(response.results(), Response::CLAIMED, &Response::Result::outcome) >
            0) {
       const absl::Status uploaded = Upload(response);
-      if (!absl::IsAborted(uploaded)) RETURN_IF_ERROR(uploaded);
+      if (!absl::IsAborted(uploaded) && uploaded != Resized()) RETURN_IF_ERROR(uploaded);
       ASSIGN_OR_RETURN(response, Ask(/*publish=*/true));
     }
     session_.Forget(names);

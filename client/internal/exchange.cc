@@ -32,6 +32,7 @@ size_t Message::OutputBytes() const { return TotalSize(outputs); }
 void Exchange::Accept(Shard& shard, const v1::Values& reply) {
   Message& message = shard.messages[shard.answered];
   may_have_begun = true;
+  map_version = std::max(map_version, reply.map_version());
   shard.waiting = reply.waiting();
   shard.rows_skipped = reply.rows_skipped();
   shard.bytes_unbuffered = reply.bytes_unbuffered();
@@ -56,14 +57,16 @@ void Exchange::Accept(Shard& shard, const v1::Values& reply) {
   }
 }
 
+Bytes Exchange::Keep(Bytes values) const {
+  auto* copy = google::protobuf::Arena::CreateArray<std::byte>(arena.get(), values.size());
+  std::ranges::copy(values, copy);
+  return {copy, values.size()};
+}
+
 void Exchange::Detach() {
   for (Shard& shard : shards) {
     for (Message& message : absl::MakeSpan(shard.messages).subspan(shard.answered)) {
-      for (Bytes& operand : message.operands) {
-        auto* copy = google::protobuf::Arena::CreateArray<std::byte>(arena.get(), operand.size());
-        std::ranges::copy(operand, copy);
-        operand = {copy, operand.size()};
-      }
+      for (Bytes& operand : message.operands) operand = Keep(operand);
       DropOutputs(message);
     }
   }

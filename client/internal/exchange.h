@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/internal/directory.h"
 #include "google/protobuf/arena.h"
 #include "proto/bytes.h"
 #include "proto/paramd.pb.h"
@@ -53,7 +54,7 @@ struct Exchange {
     uint64_t bytes_unbuffered = 0;
   };
 
-  explicit Exchange(uint32_t shard_count) : shards(shard_count) {}
+  explicit Exchange(MapPtr divided_by) : map(std::move(divided_by)), shards(map->shards()) {}
 
   // Whether a reply carries the bytes of its message's outputs.
   static bool HasValues(const v1::Values& reply) {
@@ -64,11 +65,17 @@ struct Exchange {
   // `waiting`, the message is to be sent again.
   void Accept(Shard& shard, const v1::Values& reply);
 
+  // Returns a copy that lasts as long as the exchange.
+  Bytes Keep(Bytes values) const;
+
   // Copies the operands that are not yet answered, and drops the outputs, so that the exchange can
   // be finished after its call has returned.
   void Detach();
 
   std::unique_ptr<google::protobuf::Arena> arena = std::make_unique<google::protobuf::Arena>();
+  MapPtr map;
+  // The highest that a shard has reported.
+  uint64_t map_version = 0;
   std::vector<Shard> shards;
   // Some output was not filled, though its message was applied.
   bool unread = false;

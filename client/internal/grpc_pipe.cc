@@ -167,10 +167,11 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(const Session& session, uint32_t shard,
-                                                   absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(Session& session, const MapPtr& map,
+                                                   uint32_t shard, absl::Time deadline) {
   ASSIGN_OR_RETURN(Connection connection,
-                   Connection::Open(session.address(shard), session.credentials(), deadline));
+                   Connection::Open(map->addresses[shard], session.credentials(), deadline,
+                                    session.GiveUp(map, shard)));
   auto context = std::make_unique<grpc::ClientContext>();
   RETURN_IF_ERROR(Connection::Sign(session.credentials(), *context));
   Descriptor doorbell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));

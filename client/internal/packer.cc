@@ -47,8 +47,10 @@ Packer::Packer(const Session& session, const v1::Caller& caller,
       kind_(kind),
       scratch_(scratch),
       message_bytes_(message_bytes),
-      exchange_(session.shards()),
-      bytes_(session.shards()) {}
+      exchange_(session.map()),
+      bytes_(map().shards()) {
+  scratch.set_epoch(map().epoch);
+}
 
 void Packer::Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece) {
   const v1::Encoding encoding = EncodingOf(session_.options().weight_encoding, handle.spec);
@@ -57,7 +59,7 @@ void Packer::Expect(const Handle& handle, MutableBytes out, Message& message, v1
     return;
   }
   piece.set_reply_encoding(encoding);
-  landings_.resize(session_.shards());
+  landings_.resize(map().shards());
   MutableBytes& landing = landings_[message.shard];
   if (landing.empty()) landing = scratch_.Allocate(std::max(message_bytes_, kBlockBytes));
   std::byte* const from = message.expansions.empty()
@@ -78,8 +80,12 @@ Message& Packer::Room(uint32_t shard, size_t bytes) {
   if (messages.empty() || bytes_[shard] + bytes > message_bytes_) {
     auto* request = google::protobuf::Arena::Create<v1::ExchangeRequest>(exchange_.arena.get());
     if (kind_) request->mutable_push()->set_kind(*kind_);
-    *(kind_ ? request->mutable_push()->mutable_caller()
-            : request->mutable_pull()->mutable_caller()) = caller_;
+    v1::Caller& caller = *(kind_ ? request->mutable_push()->mutable_caller()
+                                 : request->mutable_pull()->mutable_caller()) = caller_;
+    if (map().pooled()) {
+      caller.set_shard(shard);
+      caller.set_epoch(map().epoch);
+    }
     messages.push_back({shard, request});
     bytes_[shard] = 0;
   }
@@ -88,7 +94,7 @@ Message& Packer::Room(uint32_t shard, size_t bytes) {
 }
 
 uint32_t Packer::ShardOf(const Layout& layout, uint64_t block) const {
-  return session_.shard_of_slot()[BlockSlot(layout.name_hash, block)];
+  return map().shard_of_slot[BlockSlot(layout.name_hash, block)];
 }
 
 v1::Piece& Packer::AddPush(const Handle& handle, Message& message, size_t bytes) {
@@ -112,7 +118,7 @@ void Packer::ForEachRun(const Layout& layout, const DistinctIds& ids, const Adde
   const size_t cost = row_bytes + sizeof(uint64_t);
   // A full run leaves no room for a row more, so two runs of a table never share a message.
   const size_t most = std::max<size_t>(message_bytes_ / cost, 1);
-  for (uint32_t shard = 0; shard < session_.shards(); ++shard) {
+  for (uint32_t shard = 0; shard < map().shards(); ++shard) {
     for (size_t first = ids.start(shard); first < ids.start(shard + 1); first += most) {
       const Ids run = ids.ids().subspan(first, std::min(most, ids.start(shard + 1) - first));
       add(Room(shard, run.size() * cost), run, first * row_bytes, run.size() * row_bytes);
@@ -158,8 +164,18 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, const Outp
   });
 }
 
+void Packer::AddCopy(uint32_t shard, const v1::Piece& piece, Bytes values) {
+  // Two pieces of one table must not share a message.
+  if (!piece.ids().empty()) bytes_[shard] = message_bytes_;
+  Message& message = Room(shard, values.size() + AsBytes(piece.ids()).size());
+  v1::Piece& added = *message.request->mutable_push()->add_pieces() = piece;
+  added.set_size(values.size());
+  added.clear_reply();
+  message.operands.push_back(exchange_.Keep(values));
+}
+
 void Packer::AddAwait(const Handle& handle, uint64_t version) {
-  for (uint32_t shard = 0; shard < session_.shards(); ++shard) {
+  for (uint32_t shard = 0; shard < map().shards(); ++shard) {
     v1::PullRequest& pull = *Room(shard, 0).request->mutable_pull();
     pull.set_wait_millis(kWaitMillis);
     v1::Step& wanted = *pull.add_await();
@@ -198,8 +214,7 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
     }
   }
   if (!output.ids) return;
-  const DistinctIds& distinct =
-      scratch_.Distinct(*output.ids, session_.shard_of_slot(), session_.shards());
+  const DistinctIds& distinct = scratch_.Distinct(*output.ids, map().shard_of_slot, map().shards());
   if (!distinct.unchanged()) {
     out = scratch_.Allocate(distinct.ids().size() * layout.row_bytes());
     if (may_skip) distinct.KeepLast(layout.row_bytes(), output.values.bytes.data(), out.data());
@@ -218,7 +233,7 @@ void Packer::EndWithEmptyPart(uint32_t shard) {
 }
 
 void Packer::Number(const v1::PushRequest& header) {
-  for (uint32_t shard = 0; shard < session_.shards(); ++shard) {
+  for (uint32_t shard = 0; shard < map().shards(); ++shard) {
     const std::vector<Message>& messages = exchange_.shards[shard].messages;
     if (messages.empty()) Room(shard, 0);
     messages[0].request->mutable_push()->MergeFrom(header);

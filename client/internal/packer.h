@@ -34,6 +34,8 @@ class Packer {
   void AddOperand(const Handle& handle, const Operand& operand, const Output* reply = nullptr);
   void AddBlock(const Handle& handle, uint64_t block, const std::byte* values,
                 v1::Encoding encoding = v1::PLAIN, const Output* reply = nullptr);
+  // Adds a piece that was packed before, with a copy of its values.
+  void AddCopy(uint32_t shard, const v1::Piece& piece, Bytes values);
   // Has every shard wait until the tensor has this version. It goes with no other work.
   void AddAwait(const Handle& handle, uint64_t version);
   void AddOutput(const Handle& handle, const Output& output);
@@ -63,6 +65,7 @@ class Packer {
   // Has the piece's weights go to `out`.
   void Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece);
   void StartRead(const Handle& handle, const Output& output);
+  const Map& map() const { return *exchange_.map; }
   uint32_t ShardOf(const Layout& layout, uint64_t block) const;
   static v1::Piece& AddPush(const Handle& handle, Message& message, size_t bytes);
   v1::Piece& AddPull(const Handle& handle, Message& message) const;

@@ -58,8 +58,8 @@ class Flow {
 class Pipe {
  public:
   // The fastest that the shard and the options allow.
-  static absl::StatusOr<std::unique_ptr<Pipe>> Open(Session& session, uint32_t shard,
-                                                    absl::Time deadline);
+  static absl::StatusOr<std::unique_ptr<Pipe>> Open(Session& session, const MapPtr& map,
+                                                    uint32_t shard, absl::Time deadline);
 
   virtual ~Pipe() = default;
 
@@ -76,8 +76,8 @@ class Pipe {
   virtual void Settle() {}
 };
 
-absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(const Session& session, uint32_t shard,
-                                                   absl::Time deadline);
+absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(Session& session, const MapPtr& map,
+                                                   uint32_t shard, absl::Time deadline);
 
 inline absl::Status Misfit() {
   return absl::FailedPreconditionError("the shard's reply does not fit the request");

@@ -30,6 +30,10 @@ class Scratch {
   void Share();
 
   void Reset();
+  // Of the map whose slots group the ids. What was grouped by another is forgotten.
+  void set_epoch(uint64_t epoch) {
+    if (std::exchange(epoch_, epoch) != epoch) known_.clear();
+  }
 
  private:
   struct Known {
@@ -39,6 +43,7 @@ class Scratch {
   };
 
   std::deque<Known> known_;
+  uint64_t epoch_ = 0;
   std::vector<Buffer> buffers_;
   size_t buffers_in_use_ = 0;
   std::shared_ptr<Region> shared_;

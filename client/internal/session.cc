@@ -23,7 +23,30 @@ namespace {
 // Long enough for any save or restore. A shard that falls silent is noticed much sooner, by pings.
 constexpr absl::Duration kLengthy = absl::Hours(24);
 
+// What one of several addresses gets to answer in.
+constexpr absl::Duration kTry = absl::Seconds(1);
+
 std::atomic<bool> forked = false;
+
+// Calls `attempt` again and again while it is UNAVAILABLE. `label` is of what it has last tried.
+absl::Status Retry(absl::FunctionRef<absl::Status(std::string& label)> attempt, absl::Time deadline,
+                   bool pooled, const ClientOptions& options) {
+  absl::Status last;
+  std::string label = "the cluster";
+  for (Backoff backoff; absl::Now() < deadline && !options.interrupted();
+       absl::SleepFor(std::min(backoff.Next(pooled), deadline - absl::Now()))) {
+    absl::Status status = attempt(label);
+    if (absl::IsUnimplemented(status)) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "%s is no paramd that speaks protocol version %d", label, kProtocolVersion));
+    }
+    if (absl::IsDeadlineExceeded(status)) continue;
+    if (!absl::IsUnavailable(status)) return status;
+    // With little time left, a shard may be too quick to blame one of its peers.
+    if (last.ok() || deadline - absl::Now() > absl::Milliseconds(100)) last = std::move(status);
+  }
+  return TimedOut(label, last);
+}
 
 // Adds a shard's share to the totals, unless the two are of different catalogs.
 bool AddShare(const v1::DescribeResponse& share, std::vector<v1::TensorInfo>& totals) {
@@ -104,52 +127,53 @@ absl::Status Session::Renew(absl::Time deadline) {
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view address,
                                                           ClientOptions options) {
-  ASSIGN_OR_RETURN(const Address given, Address::Parse(address));
+  ASSIGN_OR_RETURN(const std::vector<Address> given, ParseAddresses(address));
   v1::GetClusterRequest request;
   ASSIGN_OR_RETURN(*request.mutable_caller(), MakeCaller(options));
   ASSIGN_OR_RETURN(Credentials credentials, OpenCredentials(options));
-  Link link(given.ToString(), credentials);
+  std::unique_ptr<Session> session(
+      new Session(std::move(options), std::move(credentials), request.caller(), given));
+  const absl::Time deadline = absl::Now() + session->options_.connect_timeout;
   v1::Cluster cluster;
-  RETURN_IF_ERROR(Retry(link, given.ToString(), "Paramd/GetCluster", request,
-                        absl::Now() + options.connect_timeout, /*lengthy=*/false, options,
-                        cluster));
+  ASSIGN_OR_RETURN(const std::string from, CallAny(given, session->directory_, "Paramd/GetCluster",
+                                                   request, session->options_, cluster));
   RETURN_IF_ERROR(CheckProtocol(cluster.protocol()));
-  if (const v1::Loss& loss = cluster.loss(); !loss.description().empty()) {
-    options.log(absl::StrCat("at ",
-                             absl::FormatTime("%F %T UTC", absl::FromUnixMicros(loss.unix_micros()),
-                                              absl::UTCTimeZone()),
-                             ", ", loss.description()));
+  RETURN_IF_ERROR(session->directory_.Adopt(from, cluster));
+  if (!cluster.has_self() && cluster.version() != 0) {
+    ASSIGN_OR_RETURN(cluster, session->Call<v1::Cluster>(kLeader, "Paramd/GetCluster", request,
+                                                         std::max(deadline, absl::Now() + kTry)));
   }
-  std::unique_ptr<Session> session(new Session(std::move(options), std::move(credentials)));
-  RETURN_IF_ERROR(session->AdoptMap(given, cluster));
+  if (const v1::Loss& loss = cluster.loss(); !loss.description().empty()) {
+    session->options_.log(
+        absl::StrCat("at ",
+                     absl::FormatTime("%F %T UTC", absl::FromUnixMicros(loss.unix_micros()),
+                                      absl::UTCTimeZone()),
+                     ", ", loss.description()));
+  }
   const absl::MutexLock lock(session->mu_);
-  session->caller_ = request.caller();
   session->caller_.set_loss_seen(cluster.loss().number());
   session->caller_.set_horizon(cluster.horizon());
   return session;
 }
 
-absl::Status Session::AdoptMap(const Address& given, const v1::Cluster& cluster) {
-  for (const std::string& shard : cluster.shards()) {
-    ASSIGN_OR_RETURN(const Address address, Address::Parse(shard));
-    // The given address may be a proxy's or a tunnel's, and is known to work.
-    addresses_.push_back(addresses_.size() == cluster.self() ? given : address);
-    links_.emplace_back(addresses_.back().ToString(), credentials_);
-  }
-  shard_of_slot_.assign(cluster.slots().begin(), cluster.slots().end());
-  if (shard_of_slot_.size() != kSlots || std::ranges::max(shard_of_slot_) >= shards()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(given.ToString(), " sent no usable cluster map"));
-  }
-  return absl::OkStatus();
+std::function<bool()> Session::GiveUp(MapPtr map, uint32_t shard) {
+  if (!map->pooled()) return options_.interrupted;
+  return [this, map = std::move(map), shard] {
+    const std::string address = map->addresses[shard].ToString();
+    directory_.Refresh(kSilentPeriod, address);
+    const MapPtr newest = directory_.map();
+    return Interrupted() || shard >= newest->shards() ||
+           newest->addresses[shard].ToString() != address;
+  };
 }
 
-absl::StatusOr<v1::OpenPipeResponse> Session::AskForPipe(uint32_t shard, absl::Time deadline) {
+absl::StatusOr<v1::OpenPipeResponse> Session::AskForPipe(const MapPtr& map, uint32_t shard,
+                                                         absl::Time deadline) {
   v1::OpenPipeRequest request;
-  *request.mutable_caller() = caller();
+  (*request.mutable_caller() = caller()).set_shard(shard);
   v1::OpenPipeResponse response;
-  RETURN_IF_ERROR(
-      links_[shard].Call("Paramd/OpenPipe", request, deadline, response, options_.interrupted));
+  RETURN_IF_ERROR(directory_.LinkTo(map->addresses[shard].ToString())
+                      ->Call("Paramd/OpenPipe", request, deadline, response, GiveUp(map, shard)));
   return response;
 }
 
@@ -158,29 +182,41 @@ v1::Caller Session::caller() const {
   return caller_;
 }
 
-std::string Session::Label(uint32_t shard) const {
-  return absl::StrFormat("shard %d (%s)", shard, addresses_[shard].ToString());
+absl::StatusOr<std::string> Session::CallAny(absl::Span<const Address> addresses,
+                                             Directory& directory, std::string_view method,
+                                             const google::protobuf::MessageLite& request,
+                                             const ClientOptions& options,
+                                             google::protobuf::MessageLite& response) {
+  const absl::Time deadline = absl::Now() + options.connect_timeout;
+  std::string address;
+  size_t turn = 0;
+  const auto attempt = [&](std::string& label) {
+    label = address = addresses[turn++ % addresses.size()].ToString();
+    return directory.LinkTo(address)->Call(
+        method, request, addresses.size() > 1 ? std::min(deadline, absl::Now() + kTry) : deadline,
+        response, options.interrupted);
+  };
+  RETURN_IF_ERROR(Retry(attempt, deadline, /*pooled=*/false, options));
+  return address;
 }
 
-absl::Status Session::Retry(Link& link, std::string_view label, std::string_view method,
-                            const google::protobuf::MessageLite& request, absl::Time deadline,
-                            bool lengthy, const ClientOptions& options,
-                            google::protobuf::MessageLite& response) {
-  absl::Status last;
-  for (Backoff backoff; absl::Now() < deadline && !options.interrupted();
-       absl::SleepFor(std::min(backoff.Next(), deadline - absl::Now()))) {
-    absl::Status status = link.Call(method, request, lengthy ? deadline + kLengthy : deadline,
-                                    response, options.interrupted);
-    if (absl::IsDeadlineExceeded(status)) break;
-    if (absl::IsUnimplemented(status)) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "%s is no paramd that speaks protocol version %d", label, kProtocolVersion));
-    }
-    if (!absl::IsUnavailable(status)) return status;
-    // With little time left, a shard may be too quick to blame one of its peers.
-    if (last.ok() || deadline - absl::Now() > absl::Milliseconds(100)) last = std::move(status);
-  }
-  return TimedOut(label, last);
+absl::Status Session::CallShard(uint32_t shard, std::string_view method,
+                                const google::protobuf::MessageLite& request, absl::Time deadline,
+                                bool lengthy, google::protobuf::MessageLite& response) {
+  bool gone = false;
+  const auto attempt = [&](std::string& label) {
+    const MapPtr known = map();
+    gone = shard >= known->shards();
+    if (gone) return absl::OkStatus();
+    label = known->Label(shard);
+    const std::string address = known->addresses[shard].ToString();
+    absl::Status status = directory_.LinkTo(address)->Call(
+        method, request, lengthy ? deadline + kLengthy : deadline, response, GiveUp(known, shard));
+    if (absl::IsUnavailable(status)) directory_.Refresh(kFailingPeriod, address);
+    return status;
+  };
+  RETURN_IF_ERROR(Retry(attempt, deadline, map()->pooled(), options_));
+  return gone ? Resized() : absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<v1::TensorInfo>> Session::Describe(
@@ -194,14 +230,17 @@ absl::StatusOr<std::vector<v1::TensorInfo>> Session::Describe(
   for (Backoff backoff;; absl::SleepFor(backoff.Next())) {
     ASSIGN_OR_RETURN(const auto first,
                      Call<v1::DescribeResponse>(kLeader, "Paramd/Describe", request, deadline));
+    if (first.map_version() > directory_.version()) directory_.Refresh(absl::ZeroDuration());
+    const uint32_t shards = map()->shards();
     std::vector<v1::TensorInfo> totals(first.tensors().begin(), first.tensors().end());
     uint32_t shard = 1;
-    for (; shard < shards(); ++shard) {
+    for (; shard < shards; ++shard) {
       const auto share = Call<v1::DescribeResponse>(shard, "Paramd/Describe", request, deadline);
-      if (!share.ok() && !absl::IsNotFound(share.status())) return share.status();
+      if (!share.ok() && !absl::IsNotFound(share.status()) && share.status() != Resized())
+        return share.status();
       if (!share.ok() || !AddShare(*share, totals)) break;
     }
-    if (shard == shards()) return totals;
+    if (shard == shards) return totals;
   }
 }
 

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "client/internal/directory.h"
 #include "client/options.h"
 #include "optimizer/spec.h"
 #include "proto/address.h"
@@ -27,6 +27,9 @@ namespace paramd::internal {
 
 // What the client knows of a tensor.
 struct Handle {
+  // Its stale gradients are dropped or damped.
+  bool is_weighed() const { return spec.mode().on_stale() != v1::Mode::APPLY; }
+
   Spec spec;
   uint64_t generation = 0;
   bool lost = false;
@@ -39,12 +42,13 @@ using Handles = std::vector<std::shared_ptr<const Handle>>;
 // The pause before each further try.
 class Backoff {
  public:
-  absl::Duration Next() {
-    return std::exchange(pause_, std::min((2 * pause_) + absl::Milliseconds(1), kMost));
+  // A standby can take over at any moment, so in a pool the pauses stay short.
+  absl::Duration Next(bool pooled = false) {
+    return std::exchange(pause_, std::min((2 * pause_) + absl::Milliseconds(1),
+                                          absl::Milliseconds(pooled ? 30 : 200)));
   }
 
  private:
-  static constexpr absl::Duration kMost = absl::Milliseconds(200);
   absl::Duration pause_;
 };
 
@@ -65,7 +69,7 @@ class Session {
   static absl::StatusOr<v1::Caller> MakeCaller(ClientOptions& options);
   static absl::StatusOr<Credentials> OpenCredentials(const ClientOptions& options);
 
-  const Credentials& credentials() const { return credentials_; }
+  const Credentials& credentials() const { return directory_.credentials(); }
   uint64_t trainer() const { return trainer_; }
   // Goes on as a new trainer, after the job has forgotten this one.
   absl::Status Renew(absl::Time deadline);
@@ -74,33 +78,35 @@ class Session {
   bool Interrupted() const { return options_.interrupted(); }
   v1::Caller caller() const;
 
-  uint32_t shards() const { return addresses_.size(); }
-  const Address& address(uint32_t shard) const { return addresses_[shard]; }
-  std::string Label(uint32_t shard) const;
-  absl::Span<const uint32_t> shard_of_slot() const { return shard_of_slot_; }
+  MapPtr map() const { return directory_.map(); }
+  Directory& directory() { return directory_; }
+  // For a call that waits on a shard of that map: whether to give it up, because the caller has
+  // been interrupted, or the shard is elsewhere now. It asks others about a shard that is silent.
+  std::function<bool()> GiveUp(MapPtr map, uint32_t shard);
 
-  // Makes a unary call, again and again while it is UNAVAILABLE. A `lengthy` call that has got
-  // through may outlast the deadline.
-  static absl::Status Retry(Link& link, std::string_view label, std::string_view method,
-                            const google::protobuf::MessageLite& request, absl::Time deadline,
-                            bool lengthy, const ClientOptions& options,
-                            google::protobuf::MessageLite& response);
+  // Makes a unary call of any of the addresses, again and again while it is UNAVAILABLE. Returns
+  // the one that has answered.
+  static absl::StatusOr<std::string> CallAny(absl::Span<const Address> addresses,
+                                             Directory& directory, std::string_view method,
+                                             const google::protobuf::MessageLite& request,
+                                             const ClientOptions& options,
+                                             google::protobuf::MessageLite& response);
 
-  // The same to one of the shards, as this client.
+  // The same of one of the shards, as this client. A `lengthy` call that has got through may
+  // outlast the deadline. If there is no such shard any more, it gives Resized().
   template <typename Response, typename Request>
   absl::StatusOr<Response> Call(uint32_t shard, std::string_view method, Request request,
                                 absl::Time deadline, bool lengthy = false) {
     RETURN_IF_ERROR(CheckProcess());
-    *request.mutable_caller() = caller();
+    (*request.mutable_caller() = caller()).set_shard(shard);
     Response response;
-    const absl::Status status =
-        Retry(links_[shard], Label(shard), method, request, deadline, lengthy, options_, response);
-    if (!status.ok()) return status;
+    RETURN_IF_ERROR(CallShard(shard, method, request, deadline, lengthy, response));
     return response;
   }
 
   // Tries once.
-  absl::StatusOr<v1::OpenPipeResponse> AskForPipe(uint32_t shard, absl::Time deadline);
+  absl::StatusOr<v1::OpenPipeResponse> AskForPipe(const MapPtr& map, uint32_t shard,
+                                                  absl::Time deadline);
 
   // Asks every shard, and adds their shares up. Without names, it lists all tensors.
   absl::StatusOr<std::vector<v1::TensorInfo>> Describe(absl::Span<const std::string_view> names,
@@ -119,20 +125,23 @@ class Session {
   bool LearnOfLoss(const v1::Caller& caller, absl::Time deadline);
 
  private:
-  Session(ClientOptions options, Credentials credentials)
-      : options_(std::move(options)), credentials_(std::move(credentials)) {}
+  Session(ClientOptions options, Credentials credentials, const v1::Caller& caller,
+          std::vector<Address> given)
+      : options_(std::move(options)),
+        directory_(std::move(credentials), caller, std::move(given)),
+        caller_(caller) {}
+
+  absl::Status CallShard(uint32_t shard, std::string_view method,
+                         const google::protobuf::MessageLite& request, absl::Time deadline,
+                         bool lengthy, google::protobuf::MessageLite& response);
 
   // For a second name, the handle is that of the tensor which it shares.
   absl::StatusOr<std::shared_ptr<const Handle>> MakeHandle(v1::TensorInfo info,
                                                            absl::Time deadline);
-  absl::Status AdoptMap(const Address& given, const v1::Cluster& cluster);
 
   const ClientOptions options_;
-  const Credentials credentials_;
+  Directory directory_;
   std::atomic<uint64_t> trainer_ = RandomId();
-  std::vector<Address> addresses_;
-  std::deque<Link> links_;
-  std::vector<uint32_t> shard_of_slot_;
 
   mutable absl::Mutex mu_;
   v1::Caller caller_ ABSL_GUARDED_BY(mu_);

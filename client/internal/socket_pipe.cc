@@ -167,12 +167,12 @@ absl::StatusOr<std::unique_ptr<Pipe>> Greeted(Descriptor socket, std::optional<S
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, uint32_t shard,
-                                                 absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, const MapPtr& map,
+                                                 uint32_t shard, absl::Time deadline) {
   const Transport transport = session.options().transport;
-  if (transport == Transport::kGrpc) return OpenGrpcPipe(session, shard, deadline);
+  if (transport == Transport::kGrpc) return OpenGrpcPipe(session, map, shard, deadline);
   deadline = std::min(deadline, absl::Now() + kHandshake);
-  ASSIGN_OR_RETURN(const v1::OpenPipeResponse offer, session.AskForPipe(shard, deadline));
+  ASSIGN_OR_RETURN(const v1::OpenPipeResponse offer, session.AskForPipe(map, shard, deadline));
   if (transport == Transport::kAuto) {
     Descriptor local = ConnectLocalSocket(offer.local_socket());
     if (absl::StatusOr<Sharing> sharing =
@@ -182,12 +182,14 @@ absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, uint32_t shar
     }
   }
   if (offer.plain() && !session.credentials().has_tls()) {
-    ASSIGN_OR_RETURN(Descriptor socket, ConnectSocket(session.address(shard), deadline));
+    ASSIGN_OR_RETURN(Descriptor socket,
+                     ConnectSocket(map->addresses[shard], deadline, session.GiveUp(map, shard)));
     absl::StatusOr<std::unique_ptr<Pipe>> pipe =
         Greeted(std::move(socket), std::nullopt, offer, deadline);
     if (pipe.ok()) return pipe;
   }
-  return OpenGrpcPipe(session, shard, std::max(deadline, absl::Now() + absl::Milliseconds(100)));
+  return OpenGrpcPipe(session, map, shard,
+                      std::max(deadline, absl::Now() + absl::Milliseconds(100)));
 }
 
 }  // namespace paramd::internal

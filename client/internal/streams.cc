@@ -7,6 +7,9 @@
 
 namespace paramd::internal {
 
+// A shard that waits for other trainers says so more often than this.
+constexpr absl::Duration kSilence = absl::Milliseconds(300);
+
 // One shard's part of a Run.
 struct Streams::Attempt {
   bool active() const { return !flow.done() && refusal.ok(); }
@@ -18,6 +21,8 @@ struct Streams::Attempt {
   Backoff backoff;
   absl::Time next_try = absl::InfinitePast();
   bool has_opened = false;
+  // When it last got anywhere.
+  absl::Time moved;
 };
 
 bool Streams::all_local() const {
@@ -34,7 +39,8 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   absl::Status status;
   if (pipe == nullptr) {
     if (absl::Now() < attempt.next_try) return false;
-    absl::StatusOr<std::unique_ptr<Pipe>> opened = Pipe::Open(session_, attempt.shard, deadline);
+    absl::StatusOr<std::unique_ptr<Pipe>> opened =
+        Pipe::Open(session_, map_, attempt.shard, deadline);
     status = opened.status();
     attempt.has_opened = true;
     if (opened.ok()) pipe = *std::move(opened);
@@ -57,33 +63,63 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   if (absl::IsUnauthenticated(status) && !attempt.has_opened)
     status = absl::UnavailableError(status.message());
   attempt.flow.Break(/*refused=*/!absl::IsUnavailable(status));
-  attempt.next_try = absl::Now() + attempt.backoff.Next();
+  attempt.next_try = absl::Now() + attempt.backoff.Next(map_->pooled());
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
     attempt.refusal = std::move(status);
   } else if (absl::IsUnavailable(status)) {
     attempt.last_failure = std::move(status);
+    session_.directory().Refresh(kFailingPeriod, map_->addresses[attempt.shard].ToString());
   }
   return true;
 }
 
+void Streams::FollowMap(absl::Span<Attempt> attempts) {
+  if (session_.directory().version() == map_->version) return;
+  const MapPtr old = std::exchange(map_, session_.map());
+  const auto has_moved = [&](uint32_t shard) {
+    return old->epoch != map_->epoch ||
+           old->addresses[shard].ToString() != map_->addresses[shard].ToString();
+  };
+  for (uint32_t shard = 0; shard < pipes_.size(); ++shard) {
+    if (has_moved(shard)) pipes_[shard] = nullptr;
+  }
+  for (Attempt& attempt : attempts) {
+    if (!has_moved(attempt.shard)) continue;
+    attempt.flow.Break(/*refused=*/false);
+    attempt.next_try = absl::InfinitePast();
+  }
+  pipes_.resize(map_->shards());
+}
+
 absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
+  FollowMap({});
+  if (map_->epoch != exchange.map->epoch) return Resized();
+  const absl::Time start = absl::Now();
   absl::InlinedVector<Attempt, 4> attempts;
   for (uint32_t shard = 0; shard < pipes_.size(); ++shard) {
     if (!exchange.shards[shard].done())
       attempts.push_back({shard, Flow(exchange, exchange.shards[shard])});
   }
   absl::InlinedVector<pollfd, 4> sockets;
-  absl::Time next_check = absl::Now() + kInterruptPeriod;
+  absl::Time next_check = start + kInterruptPeriod;
   for (absl::Time now;
        std::ranges::any_of(attempts, &Attempt::active) && (now = absl::Now()) < deadline;) {
     if (now >= next_check && session_.Interrupted()) break;
     if (now >= next_check) next_check = now + kInterruptPeriod;
+    FollowMap(absl::MakeSpan(attempts));
+    if (map_->epoch != exchange.map->epoch) return Resized();
     bool moved = false;
     absl::Time wake = std::min(deadline, next_check);
     sockets.clear();
     for (Attempt& attempt : attempts) {
       if (!attempt.active()) continue;
-      moved |= Advance(attempt, deadline);
+      if (Advance(attempt, deadline)) {
+        moved = true;
+        attempt.moved = now;
+      } else if (map_->pooled() && now - std::max(attempt.moved, start) > kSilence) {
+        session_.directory().Refresh(kSilentPeriod, map_->addresses[attempt.shard].ToString());
+        moved |= session_.directory().version() != map_->version;
+      }
       if (pipes_[attempt.shard] == nullptr) {
         wake = std::min(wake, attempt.next_try);
       } else {
@@ -102,14 +138,14 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
       pipe = nullptr;
       attempt.flow.Break(/*refused=*/false);
       const std::string& waiting = exchange.shards[attempt.shard].waiting;
-      late.Update(
-          TimedOut(session_.Label(attempt.shard), attempt.last_failure.ok() && !waiting.empty()
-                                                      ? absl::UnavailableError(waiting)
-                                                      : attempt.last_failure));
+      late.Update(TimedOut(map_->Label(attempt.shard), attempt.last_failure.ok() && !waiting.empty()
+                                                           ? absl::UnavailableError(waiting)
+                                                           : attempt.last_failure));
     } else if (pipe != nullptr) {
       pipe->Settle();
     }
   }
+  if (exchange.map_version > map_->version) session_.directory().Refresh(kFailingPeriod);
   return refusal.ok() ? late : refusal;
 }
 

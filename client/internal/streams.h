@@ -15,11 +15,13 @@ namespace paramd::internal {
 // A long-lived pipe to each shard, all driven by the calling thread. Not thread-safe.
 class Streams {
  public:
-  explicit Streams(Session& session) : session_(session), pipes_(session.shards()) {}
+  explicit Streams(Session& session)
+      : session_(session), map_(session.map()), pipes_(map_->shards()) {}
 
   // Sends every message that is not yet answered, to all shards at once, and again after a broken
   // connection. A refusal ends only that shard's part, and is returned rather than
-  // DEADLINE_EXCEEDED. On return nothing uses the operands or the outputs.
+  // DEADLINE_EXCEEDED. It gives Resized() once the map has other slots. On return nothing uses the
+  // operands or the outputs.
   absl::Status Run(Exchange& exchange, absl::Time deadline);
 
   size_t shards() const { return pipes_.size(); }
@@ -32,7 +34,11 @@ class Streams {
   // Returns whether anything happened.
   bool Advance(Attempt& attempt, absl::Time deadline);
 
+  // Drops the pipes to shards that are elsewhere by now, and has their attempts start again.
+  void FollowMap(absl::Span<Attempt> attempts);
+
   Session& session_;
+  MapPtr map_;
   // Null where there is no connection.
   std::vector<std::unique_ptr<Pipe>> pipes_;
 };

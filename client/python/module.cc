@@ -125,8 +125,7 @@ nb::tuple RunCall(const Connection& connection, const nb::dict& inputs, const nb
     const uint64_t restores = client->restores();
     Call call(client, inputs, outputs);
     const absl::Status status = work(*client, call);
-    if (!first || !inputs.empty() || client->restores() == restores ||
-        PyErr_Occurred() != nullptr)
+    if (!first || !inputs.empty() || client->restores() == restores || PyErr_Occurred() != nullptr)
       return call.Finish(status);
   }
 }
@@ -238,6 +237,9 @@ void AddAdmin(nb::class_<Connection>& type) {
     return self.Run([&](Admin&& admin) { return admin.SetLearningRate(name, lr); });
   });
   type.def("digest", [](C self) { return self.Run([](Admin&& admin) { return admin.Digest(); }); });
+  type.def("resize", [](C self, uint32_t shards) {
+    self.Run([&](Admin&& admin) { return admin.Resize(shards); });
+  });
   type.def("save_snapshot", [](C self, Text name) {
     return ToJson(self.Run([&](Admin&& admin) { return admin.SaveSnapshot(name); }));
   });

@@ -4,7 +4,7 @@ metadata:
   name: paramd
 spec:
   serviceName: paramd
-  # As many as --peers lists. docs/operations.md says how to change that.
+  # As many as --peers lists. ../kubernetes-pool has a cluster that can be resized.
   replicas: 3
   # No shard is ready until all are up.
   podManagementPolicy: Parallel

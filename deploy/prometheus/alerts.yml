@@ -2,11 +2,23 @@ groups:
   - name: paramd
     rules:
       - alert: ParamdShardDown
-        expr: up{job="paramd"} == 0 or paramd_serving == 0
+        expr: up{job="paramd"} == 0 or paramd_serving == 0 unless on (instance) paramd_role{role!="primary"}
         for: 5m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is not serving, so training waits."
+      - alert: ParamdStandbyMissing
+        expr: max(paramd_unprotected_shards) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} shards have no standby that can take over."
+      - alert: ParamdEtcdAway
+        expr: paramd_etcd_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use etcd, so no fault can be mended."
       - alert: ParamdDataLost
         expr: paramd_lost_tensors > 0
         labels: { severity: critical }

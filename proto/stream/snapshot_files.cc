@@ -51,6 +51,22 @@ Path PartPath(const Path& directory, uint32_t part) {
   return directory / absl::StrFormat("part-%04d", part);
 }
 
+SlotSet SlotsOf(const v1::Manifest::Part& part) {
+  return SlotRun(part.first_slot(), part.end_slot()) & ~SlotsOfRuns(part.gaps());
+}
+
+SlotSet SlotsOf(const v1::StreamHeader& header) {
+  if (!header.slot_runs().empty()) return SlotsOfRuns(header.slot_runs());
+  return header.shard() < header.shards() ? EqualRun(header.shard(), header.shards()) : SlotSet();
+}
+
+void SetSlots(const SlotSet& slots, v1::Manifest::Part& part) {
+  const std::vector<uint32_t> runs = RunsOf(slots);
+  part.set_first_slot(runs.front());
+  part.set_end_slot(runs.back());
+  part.mutable_gaps()->Assign(runs.begin() + 1, runs.end() - 1);
+}
+
 uint64_t TotalBytes(const v1::Manifest& manifest) {
   uint64_t bytes = 0;
   for (const v1::Manifest::Part& part : manifest.parts()) bytes += part.bytes();
@@ -58,13 +74,14 @@ uint64_t TotalBytes(const v1::Manifest& manifest) {
 }
 
 absl::Status CheckManifest(const v1::Manifest& manifest) {
-  uint32_t next = 0;
-  bool ordered = true;
+  SlotSet seen;
+  bool once = true;
   for (const v1::Manifest::Part& part : manifest.parts()) {
-    ordered &= part.first_slot() == next && part.end_slot() > next;
-    next = part.end_slot();
+    const SlotSet slots = SlotsOf(part);
+    once &= slots.any() && (slots & seen).none() && part.end_slot() <= kSlots;
+    seen |= slots;
   }
-  if (!ordered || next != kSlots) {
+  if (!once || !seen.all()) {
     return absl::DataLossError("the manifest's parts do not hold every slot once");
   }
   return CheckPlainName("snapshot", manifest.name());

@@ -20,9 +20,10 @@ inline constexpr std::string_view kManifestFile = "manifest";
 
 Path PartPath(const Path& directory, uint32_t part);
 
-inline SlotRange SlotsOf(const v1::Manifest::Part& part) {
-  return {part.first_slot(), part.end_slot()};
-}
+SlotSet SlotsOf(const v1::Manifest::Part& part);
+SlotSet SlotsOf(const v1::StreamHeader& header);
+// `slots` are not empty.
+void SetSlots(const SlotSet& slots, v1::Manifest::Part& part);
 
 uint64_t TotalBytes(const v1::Manifest& manifest);
 

@@ -83,12 +83,6 @@ Answers TrustedCounts(const Answers& drained) {
 
 }  // namespace
 
-void Sign(const NodeOptions& options, Request& request) {
-  request.set_protocol(kProtocolVersion);
-  request.mutable_shards()->Assign(options.peers.begin(), options.peers.end());
-  request.set_sender(options.shard);
-}
-
 std::vector<v1::TensorState> MergeTensors(const Answers& answers) {
   std::map<std::pair<std::string_view, std::string_view>, v1::TensorState> merged;
   for (const v1::PeerResponse& answer : answers) {
@@ -108,22 +102,33 @@ std::vector<v1::TensorState> MergeTensors(const Answers& answers) {
   return tensors;
 }
 
+TrainerIds Unfinished(const Answers& drained) {
+  TrainerIds unfinished;
+  for (const v1::PeerResponse& answer : drained) {
+    for (const v1::JobState& job : answer.jobs()) {
+      for (const v1::TrainerProgress& trainer : job.trainers()) {
+        if (trainer.whole() < trainer.begun()) unfinished.insert(trainer.trainer());
+      }
+    }
+  }
+  return unfinished;
+}
+
 absl::StatusOr<Answers> Coordinator::AskEach(absl::FunctionRef<Request(uint32_t)> request,
-                                             absl::Time deadline, std::optional<uint32_t> only) {
-  Answers answers(options_.shards());
+                                             absl::Time deadline, uint32_t first, uint32_t end) {
+  Answers answers(std::max(end, shards()));
   const auto ask = [&](uint32_t shard) {
-    Request signed_request = request(shard);
-    Sign(options_, signed_request);
-    return Within(options_.Label(shard),
-                  shard == options_.shard
-                      ? shard_.Handle(signed_request, answers[shard])
-                      : network_.Call(shard, signed_request, deadline, answers[shard]));
+    Request own = request(shard);
+    if (shard == options_.shard) own.MergeFrom(roster_.Envelope(shard));
+    const std::string label = roster_.Label(shard);
+    return Within(label, shard == options_.shard
+                             ? ask_self(own, answers[shard])
+                             : roster_.Call(shard, std::move(own), deadline, answers[shard]));
   };
   std::vector<std::future<absl::Status>> others;
-  for (uint32_t shard = 0; shard < options_.shards() && !only; ++shard) {
-    if (shard != options_.shard) others.push_back(std::async(std::launch::async, ask, shard));
-  }
-  absl::Status status = ask(only.value_or(options_.shard));
+  for (uint32_t shard = first + 1; shard < end; ++shard)
+    others.push_back(std::async(std::launch::async, ask, shard));
+  absl::Status status = first < end ? ask(first) : absl::OkStatus();
   for (std::future<absl::Status>& other : others) {
     // An error that another try cannot mend is the one to report.
     absl::Status theirs = other.get();
@@ -135,7 +140,13 @@ absl::StatusOr<Answers> Coordinator::AskEach(absl::FunctionRef<Request(uint32_t)
 
 absl::StatusOr<Answers> Coordinator::Ask(const Request& request, absl::Time deadline,
                                          std::optional<uint32_t> only) {
-  return AskEach([&](uint32_t /*shard*/) { return request; }, deadline, only);
+  return AskEach([&](uint32_t /*shard*/) { return request; }, deadline, only.value_or(0),
+                 only ? *only + 1 : shards());
+}
+
+absl::Status Coordinator::AskSeats(const Request& request, absl::Time deadline, uint32_t first,
+                                   uint32_t end) {
+  return AskEach([&](uint32_t /*shard*/) { return request; }, deadline, first, end).status();
 }
 
 absl::Status Coordinator::Turn(std::string_view activity, absl::Time deadline,
@@ -143,7 +154,8 @@ absl::Status Coordinator::Turn(std::string_view activity, absl::Time deadline,
   return turnstile_.Run(activity, deadline, [&] {
     RETURN_IF_ERROR(Gather(std::min(deadline, absl::Now() + kQuickStep)));
     const auto unsettled = [&](const v1::PeerResponse& report) {
-      return report.joining() || report.ledger_version() != ledger_.version();
+      return report.joining() || report.ledger_version() != ledger_.version() ||
+             report.epoch() != placement_.epoch() || report.move() != move_;
     };
     if (std::ranges::any_of(reports_, unsettled)) RETURN_IF_ERROR(Settle());
     return work();
@@ -151,16 +163,18 @@ absl::Status Coordinator::Turn(std::string_view activity, absl::Time deadline,
 }
 
 absl::Status Coordinator::Gather(absl::Time deadline) {
+  placement_ = roster_.map()->placement();
+  shards_ = placement_.shards();
   Request request;
   request.mutable_report()->set_ledger_version(ledger_.version());
   ASSIGN_OR_RETURN(reports_, Ask(request, deadline));
   const auto first = std::ranges::find_if(reports_, &v1::PeerResponse::cluster);
-  for (uint32_t shard = 0; shard < options_.shards(); ++shard) {
+  for (uint32_t shard = 0; shard < shards(); ++shard) {
     const v1::PeerResponse& report = reports_[shard];
     if (report.cluster() != 0 && report.cluster() != first->cluster()) {
       return absl::FailedPreconditionError(
           absl::StrFormat("the data directories of %s and %s are from different clusters",
-                          options_.Label(first - reports_.begin()), options_.Label(shard)));
+                          roster_.Label(first - reports_.begin()), roster_.Label(shard)));
     }
   }
   for (v1::PeerResponse& report : reports_) {
@@ -175,14 +189,16 @@ absl::Status Coordinator::Gather(absl::Time deadline) {
 
 absl::Status Coordinator::Settle() {
   ++settlings_;
+  move_ = 0;
   if (ledger_.version() == 0) {
     v1::Ledger first;
-    first.set_cluster(RandomId());
+    first.set_cluster(options_.pooled() ? roster_.map()->cluster() : RandomId());
     RETURN_IF_ERROR(Record(first, /*addition=*/false));
   }
   // Shards load their state here, before anything is held.
   Request::Adopt adopt;
   *adopt.mutable_ledger() = ledger_;
+  *adopt.mutable_placement() = placement_;
   ASSIGN_OR_RETURN(const Answers loaded, SendAdopt(std::move(adopt)));
   if (Request::Adopt missed = NewestVerdicts(loaded); !missed.verdicts().empty()) {
     RETURN_IF_ERROR(SendAdopt(std::move(missed)).status());
@@ -202,9 +218,9 @@ Request::Act Coordinator::DecideSettling(const Answers& drained) const {
     *act.add_counts() = std::move(counts);
 
   std::map<std::string, std::vector<std::string>> accounts;
-  for (uint32_t shard = 0; shard < options_.shards(); ++shard) {
+  for (uint32_t shard = 0; shard < shards(); ++shard) {
     for (const auto& [job, account] : drained[shard].crashed()) {
-      accounts[job].push_back(absl::StrCat(options_.Label(shard), " lost its latest state",
+      accounts[job].push_back(absl::StrCat(roster_.Label(shard), " lost its latest state",
                                            account.empty() ? "" : ": it ", account));
     }
   }
@@ -232,7 +248,7 @@ uint64_t Coordinator::NewGeneration() {
 absl::Status Coordinator::Record(v1::Ledger& next, bool addition) {
   next.set_version(ledger_.version() + 1);
   RETURN_IF_ERROR(
-      Within(options_.Label(options_.shard), shard_.ledger_file().Write(next, addition)));
+      Within(roster_.Label(options_.shard), shard_.ledger_file().Write(next, addition)));
   if (!addition) ledger_.Clear();
   ledger_.MergeFrom(next);
   ledger_bytes_ = (addition ? ledger_bytes_ : 0) + next.ByteSizeLong();
@@ -248,7 +264,22 @@ absl::StatusOr<Answers> Coordinator::SendAdopt(Request::Adopt adopt) {
   Request request;
   request.set_serial(++serial_);
   *request.mutable_adopt() = std::move(adopt);
+  TellNewShards(request.adopt());
   return Ask(request, absl::InfiniteFuture());
+}
+
+void Coordinator::BeginMove(uint64_t id, uint32_t shards) {
+  move_ = id;
+  shards_after_move_ = shards;
+}
+
+void Coordinator::TellNewShards(const Request::Adopt& adopt) {
+  if (move_ == 0) return;
+  Request request;
+  request.set_serial(serial_);
+  *request.mutable_adopt() = adopt;
+  // Only the resize depends on them.
+  if (!AskSeats(request, absl::Now() + kQuickStep, shards(), shards_after_move_).ok()) EndMove();
 }
 
 absl::StatusOr<Answers> Coordinator::SendDrafts() { return SendAdopt({}); }
@@ -285,7 +316,7 @@ absl::StatusOr<Request::Act> Coordinator::Prepare(const std::string& job, bool s
   };
   ASSIGN_OR_RETURN(
       const Answers drained,
-      AskEach(drain, absl::Now() + options_.cut.drain + (2 * kQuickStep), std::nullopt));
+      AskEach(drain, absl::Now() + options_.cut.drain + (2 * kQuickStep), 0, shards()));
   ASSIGN_OR_RETURN(Request::Act act, decide(drained));
   act.set_drained(!settle);
   if (act.has_adopt()) {
@@ -300,15 +331,37 @@ absl::StatusOr<uint64_t> Coordinator::RunCut(const std::string& job, bool settle
   request.set_serial(++serial_);
   absl::StatusOr<Request::Act> act = Prepare(job, settle, decide);
   if (!act.ok()) {
-    request.mutable_act();
-    Ask(request, absl::Now() + kQuickStep).IgnoreError();  // A shard that misses this asks again.
+    CallOff();
     return act.status();
   }
   *request.mutable_act() = *std::move(act);
+  if (request.act().has_adopt()) TellNewShards(request.act().adopt());
   // The decision stands. A shard that fails to act stays closed until a settling cut reaches it.
   const absl::Status status = Ask(request, absl::InfiniteFuture()).status();
   if (!status.ok()) return absl::UnavailableError(status.message());
   return request.serial();
+}
+
+void Coordinator::CallOff() {
+  Request request;
+  request.set_serial(serial_);
+  request.mutable_act();
+  Ask(request, absl::Now() + kQuickStep).IgnoreError();  // A shard that misses this asks again.
+}
+
+absl::Status Coordinator::Switch(absl::FunctionRef<absl::Status(const Answers&)> commit) {
+  ++serial_;
+  const absl::Status status =
+      Prepare("", /*settle=*/false, [&](const Answers& drained) -> absl::StatusOr<Request::Act> {
+        RETURN_IF_ERROR(commit(drained));
+        return Request::Act();
+      }).status();
+  if (!status.ok()) {
+    CallOff();
+    return status;
+  }
+  RETURN_IF_ERROR(Gather(absl::Now() + kQuickStep));
+  return Settle();
 }
 
 }  // namespace paramd

@@ -14,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "proto/peer.pb.h"
-#include "server/cluster/network.h"
 #include "server/cluster/options.h"
+#include "server/cluster/roster.h"
 #include "server/cluster/shard.h"
 #include "server/cluster/turnstile.h"
 
@@ -26,6 +26,9 @@ using Answers = std::vector<v1::PeerResponse>;
 
 // Each tensor of the answers once, by job and name, with the highest counts that any shard has.
 std::vector<v1::TensorState> MergeTensors(const Answers& answers);
+
+// The trainers whose latest push is not whole on some shard.
+TrainerIds Unfinished(const Answers& drained);
 
 // A tensor that is claimed but not yet published.
 struct Draft {
@@ -40,8 +43,11 @@ class Coordinator {
   // ledger, it becomes the next version, and is made durable before any shard acts.
   using Decide = absl::FunctionRef<absl::StatusOr<v1::PeerRequest::Act>(const Answers& drained)>;
 
-  Coordinator(const NodeOptions& options, Shard& shard, Network& network)
-      : options_(options), shard_(shard), network_(network) {}
+  Coordinator(const NodeOptions& options, Shard& shard, Roster& roster)
+      : options_(options), shard_(shard), roster_(roster) {}
+
+  // Has the leader's own shard answer, with all that its tenure adds. Set it before any other call.
+  std::function<absl::Status(const v1::PeerRequest&, v1::PeerResponse&)> ask_self;
 
   // Runs `work` alone, once every shard has answered and is serving with the present ledger.
   // Thread-safe.
@@ -51,6 +57,16 @@ class Coordinator {
   // Asks all shards at once, or only one. An error names the shard. Thread-safe.
   absl::StatusOr<Answers> Ask(const v1::PeerRequest& request, absl::Time deadline,
                               std::optional<uint32_t> only = std::nullopt);
+
+  // The same to the seats from `first` up to `end`, which may be those of new shards.
+  absl::Status AskSeats(const v1::PeerRequest& request, absl::Time deadline, uint32_t first,
+                        uint32_t end);
+  // As of the latest turn. Thread-safe.
+  uint32_t shards() const { return shards_; }
+  // The id of the resize under way, which a settling cut ends. Thread-safe.
+  uint64_t move() const { return move_; }
+  // The next turn then settles the shards that are still part of it. Thread-safe.
+  void EndMove() { move_ = 0; }
 
   // The rest may be called only within a turn.
 
@@ -79,9 +95,17 @@ class Coordinator {
     return RunCut(job, false, decide);
   }
 
+  // From now on, the new shards among so many hear of changes to the catalog too.
+  void BeginMove(uint64_t id, uint32_t shards);
+  // Cuts all jobs, and has `commit` change the map's placement. Then it settles the cluster on
+  // that.
+  absl::Status Switch(absl::FunctionRef<absl::Status(const Answers& drained)> commit);
+
  private:
   absl::StatusOr<Answers> AskEach(absl::FunctionRef<v1::PeerRequest(uint32_t shard)> request,
-                                  absl::Time deadline, std::optional<uint32_t> only);
+                                  absl::Time deadline, uint32_t first, uint32_t end);
+  void TellNewShards(const v1::PeerRequest::Adopt& adopt);
+  void CallOff();
   absl::Status Gather(absl::Time deadline);
   absl::Status Settle();
   v1::PeerRequest::Act DecideSettling(const Answers& drained) const;
@@ -93,9 +117,13 @@ class Coordinator {
 
   const NodeOptions& options_;
   Shard& shard_;
-  Network& network_;
+  Roster& roster_;
 
   Turnstile turnstile_;
+  v1::Placement placement_;
+  std::atomic<uint32_t> shards_ = 0;
+  std::atomic<uint64_t> move_ = 0;
+  uint32_t shards_after_move_ = 0;
   v1::Ledger ledger_;
   size_t ledger_bytes_ = 0;
   Answers reports_;
@@ -104,9 +132,6 @@ class Coordinator {
   uint64_t settlings_ = 0;
   std::map<std::pair<std::string, std::string>, Draft> drafts_;
 };
-
-// Signs a request as coming from this shard.
-void Sign(const NodeOptions& options, v1::PeerRequest& request);
 
 }  // namespace paramd
 

@@ -11,12 +11,11 @@ namespace paramd {
 namespace {
 
 // How many of a stream's rows of a table are to be expected in `slots`.
-uint64_t RowsIn(SlotRange slots, const v1::StreamHeader& header, const v1::TensorInfo& table) {
-  if (header.shard() >= header.shards() || header.shards() > kMaxShards) return 0;
-  const SlotRange saved = SlotRange::OfShard(header.shard(), header.shards());
-  if (!saved.Overlaps(slots)) return 0;
-  const uint32_t shared = std::min(saved.end, slots.end) - std::max(saved.first, slots.first);
-  return static_cast<uint64_t>(absl::uint128(table.rows()) * shared / (saved.end - saved.first));
+uint64_t RowsIn(const SlotSet& slots, const v1::StreamHeader& header, const v1::TensorInfo& table) {
+  const SlotSet saved = SlotsOf(header);
+  if (saved.none()) return 0;
+  return static_cast<uint64_t>(absl::uint128(table.rows()) * (saved & slots).count() /
+                               saved.count());
 }
 
 // A round holds a gradient from each trainer.
@@ -129,7 +128,7 @@ absl::Status Holdings::MatchDrafts(const Entries& drafts, v1::PeerResponse& resp
     if (!Update(draft)) {
       ASSIGN_OR_RETURN(Spec spec, Spec::Create(draft.definition()));
       ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
-                       Tensor::Create(std::move(spec), options_.slots(), budget_.Of(draft.job()),
+                       Tensor::Create(std::move(spec), territory_, budget_.Of(draft.job()),
                                       Tensor::Start::kFresh));
       RETURN_IF_ERROR(CheckRoomForRounds(*tensor));
       Install(draft, Entry(std::move(tensor)));
@@ -143,8 +142,59 @@ absl::Status Holdings::MatchDrafts(const Entries& drafts, v1::PeerResponse& resp
   return absl::OkStatus();
 }
 
+void Holdings::StartEmpty(const v1::Ledger& ledger) {
+  starting_ = false;
+  for (const auto& [job, loss] : ledger.losses()) jobs_.FindOrAdd(job).SetLoss(loss);
+}
+
+absl::Status Holdings::AddEmpty(const std::string& job, const v1::StreamHeader& state,
+                                const v1::Ledger& ledger) {
+  jobs_.FindOrAdd(job);
+  absl::flat_hash_map<uint64_t, const v1::CatalogEntry*> published;
+  for (const v1::CatalogEntry& entry : ledger.tensors()) published[entry.generation()] = &entry;
+  for (const v1::TensorState& saved : state.tensors()) {
+    v1::CatalogEntry wanted;
+    wanted.set_job(job);
+    *wanted.mutable_definition() = saved.info().definition();
+    wanted.set_generation(saved.info().generation());
+    wanted.set_origin(saved.origin());
+    wanted.set_draft(saved.draft());
+    if (published.contains(wanted.generation())) wanted = *published[wanted.generation()];
+    if (Update(wanted)) continue;
+    ASSIGN_OR_RETURN(Spec spec, Spec::Create(wanted.definition()));
+    ASSIGN_OR_RETURN(
+        std::shared_ptr<Tensor> tensor,
+        Tensor::Create(std::move(spec), territory_, budget_.Of(job), Tensor::Start::kLoaded));
+    RETURN_IF_ERROR(tensor->FinishLoad(1));
+    Install(wanted, Entry(std::move(tensor)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Holdings::CheckRoom(const SlotSet& slots) const {
+  uint64_t total = 0;
+  for (const Job* job : slots.any() ? jobs_.All() : std::vector<Job*>()) {
+    uint64_t bytes = 0;
+    for (const Entry& entry : job->Entries())
+      bytes += Tensor::BytesNeeded(entry.tensor->spec(), slots, /*rows=*/0);
+    total += bytes;
+    const MemoryBudget& budget = budget_.Of(job->name());
+    if (!budget.HasRoomFor(bytes) || !budget_.HasRoomFor(total))
+      return (budget_.HasRoomFor(total) ? budget : budget_).Refusal("its new share", total);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Holdings::Widen() {
+  for (const Job* job : jobs_.All()) {
+    for (const Entry& entry : job->Entries()) RETURN_IF_ERROR(entry.tensor->Widen());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Holdings::CheckRoom(const v1::PeerRequest::Verify& restore,
                                  absl::Span<const v1::StreamHeader> parts) const {
+  const SlotSet served = territory_.served();
   const std::string& prefix = restore.restore_prefix();
   std::map<std::string_view, std::pair<const v1::TensorInfo*, uint64_t>> tensors;
   for (const v1::StreamHeader& part : parts) {
@@ -153,16 +203,15 @@ absl::Status Holdings::CheckRoom(const v1::PeerRequest::Verify& restore,
       if (!name.starts_with(prefix)) continue;
       auto& [info, rows] = tensors[name];
       info = &state.info();
-      rows += RowsIn(options_.slots(), part, state.info());
+      rows += RowsIn(served, part, state.info());
     }
   }
   // On as many shards as it was saved from, a tensor takes what it took then.
-  const bool as_saved = parts.size() == 1 && parts[0].shards() == options_.shards();
+  const bool as_saved = parts.size() == 1 && SlotsOf(parts[0]) == served;
   absl::uint128 needed = 0;
   for (const auto& [name, tensor] : tensors) {
     ASSIGN_OR_RETURN(const Spec spec, Spec::Create(tensor.first->definition()));
-    needed += as_saved ? tensor.first->bytes()
-                       : Tensor::BytesNeeded(spec, options_.slots(), tensor.second);
+    needed += as_saved ? tensor.first->bytes() : Tensor::BytesNeeded(spec, served, tensor.second);
   }
   uint64_t freed = 0;
   for (const Entry& entry : jobs_.Find(restore.manifest().job()).Entries()) {

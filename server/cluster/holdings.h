@@ -27,8 +27,13 @@ class Holdings {
  public:
   using Entries = google::protobuf::RepeatedPtrField<v1::CatalogEntry>;
 
-  Holdings(const NodeOptions& options, Jobs& jobs, MemoryBudget& budget, const Recovery& recovery)
-      : options_(options), jobs_(jobs), budget_(budget), recovery_(recovery) {}
+  Holdings(const NodeOptions& options, Jobs& jobs, MemoryBudget& budget, const Recovery& recovery,
+           const Territory& territory)
+      : options_(options),
+        territory_(territory),
+        jobs_(jobs),
+        budget_(budget),
+        recovery_(recovery) {}
 
   // Afterwards the shard has just the ledger's tensors, and those of `drafts` that it had saved.
   absl::Status Match(const v1::Ledger& ledger, const Entries& drafts);
@@ -41,6 +46,20 @@ class Holdings {
 
   // Afterwards the shard has just these drafts. Lists those that still lack values.
   absl::Status MatchDrafts(const Entries& drafts, v1::PeerResponse& response);
+
+  bool HasDraft(const v1::CatalogEntry& draft) const {
+    return drafts_.contains({draft.job(), draft.generation()});
+  }
+
+  // For a shard that gets its state from others: it loads nothing from its own files, and makes the
+  // tensors of each job without data.
+  void StartEmpty(const v1::Ledger& ledger);
+  absl::Status AddEmpty(const std::string& job, const v1::StreamHeader& state,
+                        const v1::Ledger& ledger);
+  // Whether the dense blocks of these further slots fit. Widen makes room for them once they are
+  // held.
+  absl::Status CheckRoom(const SlotSet& slots) const;
+  absl::Status Widen();
 
   // Whether a snapshot's tensors fit in the place of those that the restore would drop.
   absl::Status CheckRoom(const v1::PeerRequest::Verify& restore,
@@ -59,6 +78,7 @@ class Holdings {
                        const std::vector<const v1::CatalogEntry*>& missing);
 
   const NodeOptions& options_;
+  const Territory& territory_;
   Jobs& jobs_;
   MemoryBudget& budget_;
   const Recovery& recovery_;

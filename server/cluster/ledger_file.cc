@@ -20,13 +20,19 @@ absl::StatusOr<v1::Ledger> LedgerFile::Read() {
     if (name.ends_with(AtomicFile::kTemporarySuffix)) continue;
     v1::LedgerRecord& record = records.emplace_back();
     RETURN_IF_ERROR(ReadMessageFile(fs_, directory_ / name, RecordKind::kLedger, record));
-    if (record.shard() != options_.shard || record.shards() != options_.shards()) {
+    if ((record.shards() == 0) != options_.pooled()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "%s is of a cluster %s --etcd. Start it as it was, run `paramctl snapshot save NAME --to "
+          "DIR`, and `paramctl snapshot restore --from DIR` on a cluster with new data directories",
+          options_.data_dir.string(), options_.pooled() ? "without" : "with"));
+    }
+    if (record.shard() != shard() || record.shards() != options_.peers.size()) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "%s holds shard %d of %d, but --peers makes this process shard %d of %d. Start it in its "
           "old place. To change the shard count, run `paramctl snapshot save NAME --to DIR` there, "
           "and `paramctl snapshot restore --from DIR` on a cluster with new data directories",
           options_.data_dir.string(), record.shard(), record.shards(), options_.shard,
-          options_.shards()));
+          options_.peers.size()));
     }
     if (!record.addition()) break;
   }
@@ -57,6 +63,13 @@ bool LedgerFile::in_doubt() {
   return in_doubt_;
 }
 
+absl::Status LedgerFile::Replace(const v1::Ledger& ledger) {
+  mu_.lock();
+  version_ = 0;
+  mu_.unlock();
+  return Write(ledger, /*addition=*/false);
+}
+
 absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
   const absl::MutexLock lock(mu_);
   if (ledger.version() <= version_) return absl::OkStatus();
@@ -64,8 +77,8 @@ absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
     return absl::FailedPreconditionError("the ledger on disk is behind");
   }
   v1::LedgerRecord record;
-  record.set_shard(options_.shard);
-  record.set_shards(options_.shards());
+  record.set_shard(shard());
+  record.set_shards(options_.peers.size());
   record.set_addition(addition);
   *record.mutable_ledger() = ledger;
   const std::string name = absl::StrFormat("%020d", ledger.version());

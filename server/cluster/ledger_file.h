@@ -29,10 +29,14 @@ class LedgerFile {
   // already written.
   absl::Status Write(const v1::Ledger& ledger, bool addition);
 
+  // Takes on a primary's ledger. A former leader can have a later version, which nobody else saw.
+  absl::Status Replace(const v1::Ledger& ledger);
+
   // Whether a write that failed may have left its file, which the next start would then follow.
   bool in_doubt();
 
  private:
+  uint32_t shard() const { return options_.pooled() ? 0 : options_.shard; }
   Path ReserveFile() const { return options_.data_dir / "reserve"; }
   void KeepReserve(size_t ledger_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 

@@ -1,7 +1,8 @@
 #ifndef PARAMD_SERVER_CLUSTER_NETWORK_H_
 #define PARAMD_SERVER_CLUSTER_NETWORK_H_
 
-#include <cstdint>
+#include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -9,17 +10,24 @@
 
 namespace paramd {
 
-// How a shard reaches the others. Thread-safe.
+// Calls to one other process. Thread-safe.
+class Line {
+ public:
+  virtual ~Line() = default;
+
+  // Has its Node::HandlePeer answer. UNAVAILABLE if it cannot be reached in time.
+  virtual absl::Status Call(const v1::PeerRequest& request, absl::Time deadline,
+                            v1::PeerResponse& response) = 0;
+  // Fails the calls under way, and all later ones.
+  virtual void Close() = 0;
+};
+
+// How a process reaches the others. Thread-safe.
 class Network {
  public:
   virtual ~Network() = default;
-
-  // Has that shard's Node::HandlePeer answer. UNAVAILABLE if it cannot be reached in time.
-  virtual absl::Status Call(uint32_t shard, const v1::PeerRequest& request, absl::Time deadline,
-                            v1::PeerResponse& response) = 0;
-
-  // Fails the calls under way, and all later ones.
-  virtual void Close() = 0;
+  // It connects with the first call.
+  virtual std::unique_ptr<Line> Dial(const std::string& address) = 0;
 };
 
 }  // namespace paramd

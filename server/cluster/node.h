@@ -6,24 +6,17 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
 #include "proto/peer.pb.h"
 #include "server/access/access.h"
-#include "server/cluster/coordinator.h"
-#include "server/cluster/network.h"
-#include "server/cluster/options.h"
-#include "server/cluster/referee.h"
-#include "server/cluster/registrar.h"
-#include "server/cluster/shard.h"
-#include "server/cluster/snapshots.h"
+#include "server/cluster/member.h"
+#include "server/cluster/tenure.h"
 
 namespace paramd {
 
@@ -38,17 +31,17 @@ struct Call {
 // Thread-safe. The .proto files document the calls.
 class Node {
  public:
-  // Fails if the data directory cannot be this shard's.
+  // Fails if the data directory cannot be this shard's. A process of a pool needs a `registry`.
   static absl::StatusOr<std::unique_ptr<Node>> Open(NodeOptions options, FileSystem& fs,
-                                                    Network& network);
-
+                                                    Network& network, Registry* registry = nullptr);
   // Without Stop, the state is dropped as in a crash.
   ~Node();
 
-  // Joins the cluster in the background, and calls `on_serving` once it has.
-  void Start(std::function<void()> on_serving);
+  // Joins the cluster in the background, and tells `on_health` what health checks are to answer.
+  void Start(std::function<void(bool)> on_health);
 
-  // Refuses further calls, and writes the state that the next start resumes from.
+  // Refuses further calls, and hands over to the standby, or else writes the state that the next
+  // start resumes from.
   absl::Status Stop();
 
   absl::Status GetCluster(const Call& call, const v1::GetClusterRequest& request,
@@ -83,6 +76,7 @@ class Node {
                               v1::Manifest& response);
   absl::Status Restore(const Call& call, const v1::RestoreRequest& request,
                        v1::RestoreResponse& response);
+  absl::Status Resize(const Call& call, const v1::ResizeRequest& request, v1::ResizePlan& response);
   absl::Status ReadPart(const Call& call, const v1::ReadPartRequest& request,
                         v1::PartChunk& response);
   absl::Status WritePart(const Call& call, const v1::PartChunk& request,
@@ -104,9 +98,18 @@ class Node {
     std::string job;
     // The name that its token has.
     std::string holder;
+    // Not null, once it is admitted.
+    std::shared_ptr<Tenure> tenure;
+
+    Shard& shard() const { return tenure->shard(); }
   };
 
-  Node(NodeOptions options, Network& network) : options_(std::move(options)), network_(network) {}
+  explicit Node(NodeOptions options) : options_(std::move(options)) {}
+
+  // Null for a spare.
+  std::shared_ptr<Tenure> tenure() const { return member_ ? member_->tenure() : tenure_; }
+  // Of the process and of one job, which may be none.
+  v1::ShardStatus Status(Tenure* own, const std::string& job) const;
 
   // Every call of a client goes through this.
   absl::StatusOr<Admitted> Authorize(const Call& call, const v1::Caller& caller, Role role) const;
@@ -117,38 +120,27 @@ class Node {
   // Logs who has done something, unless it has surely not been done.
   static absl::Status Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
                             std::string_view deed, absl::Status status);
+  // Waits for the standby, if the shard has one.
+  absl::Status Confirm(const Call& call, const Admitted& who, bool read,
+                       v1::Values& response) const;
   void LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who);
   v1::Overview OwnOverview(bool lists);
   void HideOtherJobs(const Call& call, v1::ShardStatus& status);
 
-  absl::Status Settle(absl::Time deadline);
-  absl::Status AskToSettle();
-  void StayJoined(const std::function<void()>& on_serving);
-  void SavePeriodically();
-  void Halt();
+  absl::Status CheckPeer(const v1::PeerRequest& request);
 
   const NodeOptions options_;
-  Network& network_;
   std::unique_ptr<Access> access_;
-  std::unique_ptr<Shard> shard_;
-  // Used only on the leader.
-  std::unique_ptr<Coordinator> coordinator_;
-  std::unique_ptr<Registrar> registrar_;
-  std::unique_ptr<Snapshots> snapshots_;
-  std::unique_ptr<Referee> referee_;
+  // The one with etcd, and the other with --peers.
+  std::unique_ptr<Member> member_;
+  std::shared_ptr<Tenure> tenure_;
+  std::unique_ptr<Roster> roster_;
 
   absl::Mutex mu_;
-  std::string snapshot_error_ ABSL_GUARDED_BY(mu_);
-  uint64_t snapshot_failures_ ABSL_GUARDED_BY(mu_) = 0;
   std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);
   // Hashes of the callers that have assigned weights.
   absl::flat_hash_set<size_t> overwriters_ ABSL_GUARDED_BY(mu_);
   std::string last_peer_error_ ABSL_GUARDED_BY(mu_);
-
-  absl::Notification halted_;
-  std::thread joiner_;
-  std::thread saver_;
-  std::thread watcher_;
 };
 
 }  // namespace paramd

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/cords.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/cluster/node.h"
@@ -48,16 +49,21 @@ absl::StatusOr<Node::Admitted> Node::Authorize(const Call& call, const v1::Calle
 absl::StatusOr<Node::Admitted> Node::Admit(const Call& call, const v1::Caller& caller,
                                            Role role) const {
   ASSIGN_OR_RETURN(Admitted who, Authorize(call, caller, role));
-  RETURN_IF_ERROR(shard_->AwaitServing(Patience(call, absl::Seconds(1))));
+  who.tenure = tenure();
+  if (who.tenure == nullptr) return absl::UnavailableError("this process holds no shard");
+  if (caller.has_shard() && caller.shard() != who.tenure->index())
+    return absl::UnavailableError(
+        absl::StrCat("this process does not hold shard ", caller.shard()));
+  RETURN_IF_ERROR(who.shard().AwaitServing(Patience(call, absl::Seconds(1))));
   return who;
 }
 
 absl::StatusOr<Node::Admitted> Node::AdmitToLeader(const Call& call, const v1::Caller& caller,
                                                    Role role) const {
   ASSIGN_OR_RETURN(Admitted who, Admit(call, caller, role));
-  if (options_.shard == kLeader) return who;
+  if (who.tenure->index() == kLeader) return who;
   return absl::FailedPreconditionError(
-      absl::StrCat("this call goes to the leader, ", options_.Label(kLeader)));
+      absl::StrCat("this call goes to the leader, ", roster_->Label(kLeader)));
 }
 
 absl::Status Node::Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
@@ -72,17 +78,30 @@ absl::Status Node::Audit(const Call& call, const v1::Caller& caller, const Admit
 
 absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& request,
                               v1::Cluster& response) {
-  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
+  RETURN_IF_ERROR(Authorize(call, request.caller(), Role::kReader).status());
+  const MapPtr map = roster_->map();
+  if (map->seats().empty()) return absl::UnavailableError(Status(nullptr, "").detail());
   response.set_protocol(kProtocolVersion);
-  response.mutable_shards()->Assign(options_.peers.begin(), options_.peers.end());
-  response.set_self(options_.shard);
-  for (uint32_t shard = 0; shard < options_.shards(); ++shard) {
-    response.mutable_slots()->Resize(
-        static_cast<int>(SlotRange::OfShard(shard, options_.shards()).end), shard);
+  for (const v1::Seat& seat : map->seats() | std::views::take(map->placement().shards()))
+    response.add_shards(seat.primary().address());
+  *response.mutable_slots() = map->placement().slots();
+  response.set_epoch(map->placement().epoch());
+  response.set_version(map->version());
+  if (member_ != nullptr) {
+    std::set<std::string> others;
+    for (const v1::Process& process : member_->pool().view().processes)
+      others.insert(process.address());
+    for (const v1::Seat& seat : map->seats()) others.insert(seat.standby().address());
+    for (const std::string& shard : response.shards()) others.erase(shard);
+    others.erase("");
+    response.mutable_others()->Assign(others.begin(), others.end());
+    const bool serves = std::ranges::count(response.shards(), options_.pool.address) > 0;
+    if (request.map_only() || (!serves && !request.caller().has_shard())) return absl::OkStatus();
   }
-  response.set_epoch(1);
-  response.set_horizon(shard_->job(who.job).horizon());
-  shard_->ReadLedger([&](const v1::Ledger& ledger) {
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
+  response.set_self(who.tenure->index());
+  response.set_horizon(who.shard().job(who.job).horizon());
+  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
     if (ledger.losses().contains(who.job)) *response.mutable_loss() = ledger.losses().at(who.job);
   });
   return absl::OkStatus();
@@ -91,20 +110,21 @@ absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& req
 absl::Status Node::Create(const Call& call, const v1::CreateRequest& request,
                           v1::CreateResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  return registrar_->Create(who.job, request, Patience(call), response);
+  return who.tenure->registrar().Create(who.job, request, Patience(call), response);
 }
 
 absl::Status Node::Remove(const Call& call, const v1::RemoveRequest& request,
                           v1::RemoveResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
   return Audit(call, request.caller(), who, "removed " + Quoted(request.name()),
-               registrar_->Remove(who.job, request, Patience(call)));
+               who.tenure->registrar().Remove(who.job, request, Patience(call)));
 }
 
 absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request,
                             v1::DescribeResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  return shard_->job(who.job).Describe(request, Patience(call), response);
+  response.set_map_version(roster_->map()->version());
+  return who.shard().job(who.job).Describe(request, Patience(call), response);
 }
 
 // A trainer can assign with every step, so only each one's first is logged.
@@ -112,7 +132,8 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
   constexpr size_t kMostRemembered = 10'000;
   const bool overwrites =
       request.kind() != v1::PushRequest::INITIAL && Change{.kind = request.kind()}.replaces();
-  if (!overwrites || request.part() != 0 || (request.trainer() != 0 && options_.shard != kLeader))
+  if (!overwrites || request.part() != 0 ||
+      (request.trainer() != 0 && who.tenure->index() != kLeader))
     return;
   {
     const absl::MutexLock lock(mu_);
@@ -124,7 +145,7 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
       return;
   }
   const auto name_of = [&](const auto& named) {
-    for (const Entry& entry : shard_->job(who.job).Entries()) {
+    for (const Entry& entry : who.shard().job(who.job).Entries()) {
       if (entry.generation == named.generation()) return entry.name();
     }
     return named.name();
@@ -137,11 +158,19 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
       .IgnoreError();
 }
 
+absl::Status Node::Confirm(const Call& call, const Admitted& who, bool read,
+                           v1::Values& response) const {
+  if (member_ == nullptr) return absl::OkStatus();
+  response.set_map_version(roster_->map()->version());
+  return who.shard().Confirm(Patience(call), read);
+}
+
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
-  const absl::Status status =
-      shard_->job(who.job).Push(request, call.route, Patience(call), response);
+  absl::Status status =
+      who.shard().job(who.job).Push(request, call.route, Patience(call), response);
   if (status.ok()) LogOverwrite(call, request, who);
+  if (status.ok()) status = Confirm(call, who, /*read=*/false, response);
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message = absl::StrFormat(
       "refused a push from %s%s: %s", Sender(call, request.caller()),
@@ -153,7 +182,8 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
 
 absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  return shard_->job(who.job).Pull(request, call.route, Patience(call), response);
+  RETURN_IF_ERROR(who.shard().job(who.job).Pull(request, call.route, Patience(call), response));
+  return Confirm(call, who, /*read=*/true, response);
 }
 
 absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request,
@@ -169,25 +199,21 @@ absl::Status Node::AdmitPipe(const Call& call, const v1::Caller& caller) {
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                              v1::HeartbeatResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  if (!shard_->job(who.job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
-  return referee_->Review(who.job, {}, Patience(call));
+  if (!who.shard().job(who.job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
+  return who.tenure->referee().Review(who.job, {}, Patience(call));
 }
 
 absl::Status Node::GetStatus(const Call& call, const v1::StatusRequest& request,
                              v1::ShardStatus& response) {
   ASSIGN_OR_RETURN(const Admitted who, Authorize(call, request.caller(), Role::kReader));
-  response = shard_->Status(who.job);
-  {
-    const absl::MutexLock lock(mu_);
-    response.set_snapshot_error(snapshot_error_);
-  }
+  response = Status(tenure().get(), who.job);
   HideOtherJobs(call, response);
   return absl::OkStatus();
 }
 
 absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  absl::Status status = registrar_->Set(who.job, request, Patience(call), response);
+  absl::Status status = who.tenure->registrar().Set(who.job, request, Patience(call), response);
   return Audit(call, request.caller(), who,
                absl::StrFormat("set the rate of %s to %g after step %d", Quoted(request.name()),
                                request.lr(), response.step()),
@@ -197,7 +223,7 @@ absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetR
 absl::Status Node::Digest(const Call& call, const v1::DigestRequest& request,
                           v1::DigestResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  ASSIGN_OR_RETURN(*response.mutable_digest(), snapshots_->Digest(who.job, Patience(call)));
+  ASSIGN_OR_RETURN(response, who.tenure->snapshots().Digest(who.job, Patience(call)));
   return absl::OkStatus();
 }
 
@@ -207,7 +233,7 @@ absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& req
   ASSIGN_OR_RETURN(const Admitted who,
                    AdmitToLeader(call, request.caller(),
                                  request.automatic() ? Role::kOperator : Role::kTrainer));
-  ASSIGN_OR_RETURN(response, snapshots_->Save(who.job, request, Patience(call)));
+  ASSIGN_OR_RETURN(response, who.tenure->snapshots().Save(who.job, request, Patience(call)));
   return Audit(call, request.caller(), who, "saved snapshot " + Quoted(request.name()),
                absl::OkStatus());
 }
@@ -215,7 +241,7 @@ absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& req
 absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& request,
                                  v1::SnapshotList& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kReader));
-  shard_->ReadLedger([&](const v1::Ledger& ledger) {
+  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
     for (const v1::Manifest& manifest : ledger.snapshots()) {
       if (manifest.job() == who.job) *response.add_snapshots() = manifest;
     }
@@ -226,7 +252,8 @@ absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& re
 absl::Status Node::VerifySnapshot(const Call& call, const v1::SnapshotRequest& request,
                                   v1::Manifest& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  ASSIGN_OR_RETURN(response, snapshots_->Verify(who.job, request.name(), Patience(call)));
+  ASSIGN_OR_RETURN(response,
+                   who.tenure->snapshots().Verify(who.job, request.name(), Patience(call)));
   return absl::OkStatus();
 }
 
@@ -234,7 +261,7 @@ absl::Status Node::RemoveSnapshot(const Call& call, const v1::SnapshotRequest& r
                                   v1::Manifest& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
   const absl::StatusOr<v1::Manifest> removed =
-      snapshots_->Remove(who.job, request.name(), request.id(), Patience(call));
+      who.tenure->snapshots().Remove(who.job, request.name(), request.id(), Patience(call));
   if (removed.ok()) response = *removed;
   return Audit(call, request.caller(), who, "removed snapshot " + Quoted(request.name()),
                removed.status());
@@ -249,36 +276,51 @@ absl::Status Node::Restore(const Call& call, const v1::RestoreRequest& request,
       request.prefix().empty() ? "" : ", in the names that start with " + Quoted(request.prefix()),
       request.has_shard() ? absl::StrCat(", on shard ", request.shard()) : "");
   return Audit(call, request.caller(), who, deed,
-               snapshots_->Restore(who.job, request, Patience(call)));
+               who.tenure->snapshots().Restore(who.job, request, Patience(call)));
+}
+
+absl::Status Node::Resize(const Call& call, const v1::ResizeRequest& request,
+                          v1::ResizePlan& response) {
+  // It concerns every job.
+  RETURN_IF_ERROR(access_->Check(call.token, Role::kOperator, "").status());
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
+  if (who.tenure->resizer() == nullptr) {
+    return absl::FailedPreconditionError(
+        "only a cluster with --etcd can be resized while it runs. Otherwise, run `paramctl "
+        "snapshot "
+        "save NAME --to DIR`, and `paramctl snapshot restore --from DIR` on a new cluster");
+  }
+  absl::Status status = who.tenure->resizer()->Resize(request, Patience(call), response);
+  if (response.moves().empty() || request.dry_run()) return status;
+  return Audit(call, request.caller(), who,
+               absl::StrCat("resized the cluster to ", request.shards(), " shards"),
+               std::move(status));
 }
 
 absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request,
                             v1::PartChunk& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  if (request.bytes() > kMaxPartChunkBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a chunk is ", HumanBytes(kMaxPartChunkBytes), " at most"));
-  }
-  const Archive& archive = shard_->archive();
-  Path directory;
-  shard_->ReadLedger([&](const v1::Ledger& ledger) {
+  v1::Manifest named;
+  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
     const v1::Manifest* manifest = FindSnapshot(ledger, request.snapshot());
-    if (manifest != nullptr && manifest->job() == who.job) directory = archive.Directory(*manifest);
+    if (manifest == nullptr || manifest->job() != who.job) return;
+    named.set_job(manifest->job());
+    named.set_name(manifest->name());
+    named.set_id(manifest->id());
   });
-  if (directory.empty()) return absl::NotFoundError("the snapshot has been removed");
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
-                   archive.fs().OpenToRead(PartPath(directory, options_.shard)));
-  Buffer chunk(request.bytes());
-  RETURN_IF_ERROR(source->ReadAt(request.offset(), {chunk.data(), chunk.size()}));
-  response.set_data(std::move(chunk).ToCord());
+  if (named.id() == 0) return absl::NotFoundError("the snapshot has been removed");
+  ASSIGN_OR_RETURN(
+      const absl::Cord chunk,
+      who.shard().archive().ReadChunk(named, request.part(), request.offset(), request.bytes()));
+  response.set_data(chunk);
   return absl::OkStatus();
 }
 
 absl::Status Node::WritePart(const Call& call, const v1::PartChunk& request,
                              v1::WritePartResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kOperator));
-  return shard_->archive().Receive(who.job, request.restore(), request.part(), request.offset(),
-                                   request.data());
+  return who.shard().archive().Receive(who.job, request.restore(), request.part(), request.offset(),
+                                       request.data());
 }
 
 }  // namespace paramd

@@ -19,18 +19,27 @@ namespace paramd {
 inline constexpr int kCatalogShares = 4;
 inline constexpr int kSnapshotsWithinQuota = 32;
 
+struct PoolOptions {
+  // This process's own, and its machine's name.
+  std::string address;
+  std::string host;
+  // Of a new cluster. With 0, this process forms none.
+  uint32_t shards = 0;
+  // The address of a primary that is gone for good, and whose shard this process is to take.
+  std::string replaces;
+};
+
 struct NodeOptions {
-  uint32_t shards() const { return peers.size(); }
-  SlotRange slots() const { return SlotRange::OfShard(shard, shards()); }
+  bool pooled() const { return peers.empty(); }
   bool HasQuota(const std::string& job) const {
     return quotas.contains(job) || quotas.contains("*");
   }
-  // Such as "shard 2 (127.0.0.1:7402)".
-  std::string Label(uint32_t index) const;
 
-  // Every shard's address, and which of them this is. The first is the leader.
+  // Every shard's address, and which of them this is. The first is the leader. In a pool there are
+  // none, and each Tenure has its own `shard`.
   std::vector<std::string> peers;
   uint32_t shard = 0;
+  PoolOptions pool;
 
   Path data_dir;
   Path backup_dir;  // Empty for none.
@@ -53,10 +62,6 @@ struct NodeOptions {
   absl::Duration claim = absl::Seconds(10);
   CutLimits cut;
 };
-
-inline std::string NodeOptions::Label(uint32_t index) const {
-  return "shard " + std::to_string(index) + " (" + peers[index] + ")";
-}
 
 }  // namespace paramd
 

@@ -1,10 +1,14 @@
 // What the status page and the metrics show.
 
 #include <future>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/cluster/node.h"
+#include "server/pool/seating.h"
 
 namespace paramd {
 namespace {
@@ -12,10 +16,24 @@ namespace {
 // The status page lists so many of a job's tensors.
 constexpr int kMostListed = 500;
 
+v1::PoolStatus DescribePool(const v1::ClusterMap& map, const Pool::View& view) {
+  v1::PoolStatus pool;
+  *pool.mutable_map() = map;
+  pool.mutable_map()->mutable_placement()->clear_slots();
+  for (const v1::Process& spare : Spares(map, view.processes)) *pool.add_spares() = spare;
+  pool.set_etcd_error(view.error.message());
+  if (!map.has_resize()) return pool;
+  pool.mutable_map()->mutable_resize()->mutable_target()->clear_slots();
+  const v1::Placement& target = map.resize().target();
+  for (int slot = 0; slot < std::min(target.slots_size(), map.placement().slots_size()); ++slot)
+    pool.set_slots_moving(pool.slots_moving() +
+                          (target.slots(slot) != map.placement().slots(slot)));
+  return pool;
+}
+
 void AddJob(Shard& shard, Job& job, bool lists, v1::Overview::Job& out) {
   out.set_name(job.name());
   *out.mutable_status() = shard.Status(job.name());
-  out.mutable_status()->clear_shards();
   out.mutable_status()->mutable_newest_snapshot()->clear_trainers();
   job.traffic().Report(*out.mutable_traffic());
   out.set_quota_bytes(shard.budget().Of(job.name()).limit());
@@ -34,6 +52,31 @@ void AddJob(Shard& shard, Job& job, bool lists, v1::Overview::Job& out) {
 
 }  // namespace
 
+v1::ShardStatus Node::Status(Tenure* own, const std::string& job) const {
+  v1::ShardStatus status;
+  status.set_state(v1::ShardStatus::SPARE);
+  if (own != nullptr) {
+    status = own->shard().Status(job);
+    status.set_snapshot_error(own->SnapshotFailures().first);
+  }
+  status.set_version(kVersion);
+  const MapPtr map = roster_->map();
+  for (const v1::Seat& seat : map->seats() | std::views::take(map->placement().shards()))
+    status.add_shards(seat.primary().address());
+  if (member_ == nullptr) return status;
+  const Pool::View view = member_->pool().view();
+  *status.mutable_pool() = DescribePool(*map, view);
+  status.mutable_pool()->set_address(options_.pool.address);
+  if (map->seats().empty()) {
+    status.set_detail(
+        !view.error.ok() ? absl::StrCat("etcd cannot be used: ", view.error.message())
+                         : absl::StrFormat("the cluster has not formed: the pool has %d processes, "
+                                           "and --shards is %d",
+                                           view.processes.size(), options_.pool.shards));
+  }
+  return status;
+}
+
 void Node::CountRefusal(std::string_view cause) {
   const absl::MutexLock lock(mu_);
   ++refusals_[absl::AsciiStrToLower(cause)];
@@ -41,11 +84,14 @@ void Node::CountRefusal(std::string_view cause) {
 
 v1::Overview Node::OwnOverview(bool lists) {
   v1::Overview overview;
-  *overview.mutable_status() = shard_->Status("");
-  for (Job* job : shard_->jobs()) AddJob(*shard_, *job, lists, *overview.add_jobs());
+  const std::shared_ptr<Tenure> own = tenure();
+  *overview.mutable_status() = Status(own.get(), "");
+  // What a standby replays has been counted by its primary.
+  if (own != nullptr && !own->shard().is_standby()) {
+    for (Job* job : own->shard().jobs()) AddJob(own->shard(), *job, lists, *overview.add_jobs());
+    overview.set_snapshot_failures(own->SnapshotFailures().second);
+  }
   const absl::MutexLock lock(mu_);
-  overview.mutable_status()->set_snapshot_error(snapshot_error_);
-  overview.set_snapshot_failures(snapshot_failures_);
   overview.mutable_refusals()->insert(refusals_.begin(), refusals_.end());
   return overview;
 }
@@ -57,35 +103,40 @@ absl::Status Node::Authenticate(const Call& call) {
 
 absl::StatusOr<v1::ClusterOverview> Node::Oversee(const Call& call, bool whole_cluster) {
   RETURN_IF_ERROR(Authenticate(call));
+  const v1::ShardStatus known = Status(tenure().get(), "");
+  const std::string& address =
+      options_.pooled() ? options_.pool.address : options_.peers[options_.shard];
+  const auto own = [&] { return OwnOverview(/*lists=*/whole_cluster); };
   const auto ask = [&](uint32_t shard) {
-    if (shard == options_.shard) return OwnOverview(/*lists=*/whole_cluster);
     v1::PeerRequest request;
     request.mutable_oversee();
-    Sign(options_, request);
     v1::PeerResponse response;
-    const absl::Status status = network_.Call(shard, request, call.deadline, response);
+    const absl::Status status = roster_->Call(shard, request, call.deadline, response);
     v1::ShardStatus& about = *response.mutable_overview()->mutable_status();
     about.set_shard(shard);
-    about.mutable_shards()->Assign(options_.peers.begin(), options_.peers.end());
+    *about.mutable_shards() = known.shards();
     if (!status.ok()) about.set_detail(status.message());
     return std::move(*response.mutable_overview());
   };
+  roster_->Prune();
   std::vector<std::future<v1::Overview>> asked;
-  for (uint32_t shard = 0; shard < options_.shards(); ++shard) {
-    if (whole_cluster || shard == options_.shard)
-      asked.push_back(std::async(
-          shard == options_.shard ? std::launch::deferred : std::launch::async, ask, shard));
+  if (!whole_cluster) asked.push_back(std::async(std::launch::deferred, own));
+  for (int shard = 0; whole_cluster && shard < known.shards_size(); ++shard) {
+    asked.push_back(known.shards(shard) == address ? std::async(std::launch::deferred, own)
+                                                   : std::async(std::launch::async, ask, shard));
   }
   const auto hidden = [&](std::string_view job) {
     return !access_->Check(call.token, Role::kReader, job).ok();
   };
   v1::ClusterOverview cluster;
+  if (known.has_pool()) *cluster.mutable_pool() = known.pool();
   for (std::future<v1::Overview>& answer : asked) {
     v1::Overview& overview = *cluster.add_shards() = answer.get();
     auto& jobs = *overview.mutable_jobs();
     jobs.erase(std::remove_if(jobs.begin(), jobs.end(),
                               [&](const v1::Overview::Job& job) { return hidden(job.name()); }),
                jobs.end());
+    if (whole_cluster) overview.mutable_status()->clear_pool();
     HideOtherJobs(call, *overview.mutable_status());
   }
   return cluster;

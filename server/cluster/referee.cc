@@ -8,16 +8,6 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(50);
 
-TrainerIds Unfinished(const Answers& drained) {
-  TrainerIds unfinished;
-  for (const v1::PeerResponse& answer : drained) {
-    for (const v1::TrainerProgress& trainer : answer.jobs(0).trainers()) {
-      if (trainer.whole() < trainer.begun()) unfinished.insert(trainer.trainer());
-    }
-  }
-  return unfinished;
-}
-
 }  // namespace
 
 absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> overdue,
@@ -49,9 +39,8 @@ absl::Status Referee::AskForReview(const std::string& job, absl::Span<const uint
   v1::PeerRequest request;
   request.mutable_review()->set_job(job);
   request.mutable_review()->mutable_overdue()->Assign(overdue.begin(), overdue.end());
-  Sign(options_, request);
   v1::PeerResponse response;
-  return network_.Call(kLeader, request, deadline, response);
+  return roster_.Call(kLeader, std::move(request), deadline, response);
 }
 
 void Referee::Watch(const absl::Notification& halted) {

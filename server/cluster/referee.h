@@ -8,7 +8,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/types/span.h"
 #include "server/cluster/coordinator.h"
-#include "server/cluster/network.h"
+#include "server/cluster/roster.h"
 #include "server/cluster/shard.h"
 
 namespace paramd {
@@ -17,8 +17,8 @@ namespace paramd {
 // Thread-safe.
 class Referee {
  public:
-  Referee(const NodeOptions& options, Shard& shard, Coordinator& coordinator, Network& network)
-      : options_(options), shard_(shard), coordinator_(coordinator), network_(network) {}
+  Referee(const NodeOptions& options, Shard& shard, Coordinator& coordinator, Roster& roster)
+      : options_(options), shard_(shard), coordinator_(coordinator), roster_(roster) {}
 
   // Returns after `halted` and a ring of the shard's doorbell. It sleeps while no team has a seat.
   void Watch(const absl::Notification& halted);
@@ -34,7 +34,7 @@ class Referee {
   const NodeOptions& options_;
   Shard& shard_;
   Coordinator& coordinator_;
-  Network& network_;
+  Roster& roster_;
 };
 
 }  // namespace paramd

@@ -8,11 +8,16 @@
 namespace paramd {
 
 std::shared_ptr<Capture> Saver::Freeze(absl::Span<Job* const> jobs, bool with_drafts,
-                                       uint64_t ledger_version) const {
-  auto capture = std::make_shared<Capture>(jobs, with_drafts, options_.save_buffer_bytes);
+                                       const Extent& extent) const {
+  auto capture =
+      std::make_shared<Capture>(jobs, with_drafts, options_.save_buffer_bytes,
+                                extent.filtered ? std::optional(extent.slots) : std::nullopt);
   capture->header().set_shard(options_.shard);
-  capture->header().set_shards(options_.shards());
-  capture->header().set_ledger_version(ledger_version);
+  capture->header().set_shards(extent.shards);
+  capture->header().set_ledger_version(extent.ledger_version);
+  if (SlotsOf(capture->header()) != extent.slots) {
+    for (const uint32_t bound : RunsOf(extent.slots)) capture->header().add_slot_runs(bound);
+  }
   return capture;
 }
 
@@ -24,6 +29,9 @@ absl::StatusOr<v1::PeerResponse> Saver::Run(const v1::PeerRequest::Act& act,
     ASSIGN_OR_RETURN(const absl::uint128 sum, DigestPages(capture, work.on_bytes()));
     response.set_digest_high(absl::Uint128High64(sum));
     response.set_digest_low(absl::Uint128Low64(sum));
+    for (const v1::TensorState& state : capture.header().tensors())
+      response.set_digest_counts(response.digest_counts() +
+                                 absl::Uint128Low64(DigestCounts(state.info())));
     return response;
   }
   const Path path = PartPath(archive_.Directory(act.save()), options_.shard);
@@ -31,15 +39,14 @@ absl::StatusOr<v1::PeerResponse> Saver::Run(const v1::PeerRequest::Act& act,
   v1::Manifest::Part& part = *response.mutable_part();
   part.set_bytes(sum.bytes);
   part.set_checksum(sum.checksum);
-  part.set_first_slot(options_.slots().first);
-  part.set_end_slot(options_.slots().end);
+  SetSlots(SlotsOf(capture.header()), part);
   return response;
 }
 
 void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<Job* const> jobs,
-                  uint64_t ledger_version) {
+                  const Extent& extent) {
   Abort();  // A page can be promised to one capture only.
-  std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/false, ledger_version);
+  std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/false, extent);
   const absl::MutexLock lock(mu_);
   serial_ = serial;
   capture_ = capture;
@@ -68,8 +75,8 @@ void Saver::Abort() {
   if (result_.valid()) result_.wait();
 }
 
-absl::Status Saver::WriteShutdownFile(absl::Span<Job* const> jobs, uint64_t ledger_version) const {
-  const std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/true, ledger_version);
+absl::Status Saver::WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const {
+  const std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/true, extent);
   Progress::Scope work(progress_, capture->bytes(), /*interruptible=*/false);
   RETURN_IF_ERROR(
       WriteStream(*capture, archive_.fs(), archive_.ShutdownFile(), work.on_bytes()).status());

@@ -22,13 +22,22 @@ namespace paramd {
 // wait for a leader that has died. Thread-safe.
 class Saver {
  public:
+  // What a state stream is of.
+  struct Extent {
+    uint64_t ledger_version = 0;
+    uint32_t shards = 1;
+    SlotSet slots;
+    // The tensors may hold more than these.
+    bool filtered = false;
+  };
+
   Saver(const NodeOptions& options, const Archive& archive, Progress& progress)
       : options_(options), archive_(archive), progress_(progress) {}
   ~Saver() { Abort(); }
 
   // Starts the save or the digest that `act` asks for. Nothing may be changing the jobs.
   void Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<Job* const> jobs,
-             uint64_t ledger_version);
+             const Extent& extent);
 
   // Waits for what the cut with this serial started.
   absl::Status Finish(uint64_t serial, v1::PeerResponse& response);
@@ -36,13 +45,13 @@ class Saver {
   // Ends the capture under way, if any, and returns once it has let go of its tensors.
   void Abort();
 
-  absl::Status WriteShutdownFile(absl::Span<Job* const> jobs, uint64_t ledger_version) const;
+  absl::Status WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const;
 
  private:
   using Result = std::shared_future<absl::StatusOr<v1::PeerResponse>>;
 
   std::shared_ptr<Capture> Freeze(absl::Span<Job* const> jobs, bool with_drafts,
-                                  uint64_t ledger_version) const;
+                                  const Extent& extent) const;
   absl::StatusOr<v1::PeerResponse> Run(const v1::PeerRequest::Act& act, Capture& capture) const;
 
   const NodeOptions& options_;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
+#include "server/pool/placements.h"
 #include "server/snapshot/retention.h"
 #include "spdlog/spdlog.h"
 
@@ -17,6 +18,8 @@ using State = v1::ShardStatus;
 // How long a prepared shard waits before it asks the leader what became of the cut.
 constexpr absl::Duration kPatience = absl::Seconds(1);
 
+constexpr absl::Duration kStandbyPatience = absl::Seconds(30);
+
 absl::Status Stopping() { return absl::UnavailableError("the shard is stopping"); }
 
 void LogIfError(std::string_view what, const absl::Status& status) {
@@ -25,41 +28,57 @@ void LogIfError(std::string_view what, const absl::Status& status) {
 
 }  // namespace
 
-Shard::Shard(const NodeOptions& options, FileSystem& fs)
+Shard::Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, bool standby)
     : options_(options),
+      roster_(roster),
+      territory_({}),
       budget_(options.max_memory_bytes, options.quotas),
-      jobs_({options.shards() == 1, options.shard == kLeader, options.remembered_trainers,
-             options.cut, [this] { doorbell_.Ring(); }}),
-      archive_(fs, options.data_dir, options.backup_dir, options.slots(), progress_),
-      recovery_(archive_, options.shard, options.slots(), budget_, progress_),
+      jobs_({&territory_, options.shard == kLeader, options.remembered_trainers, options.cut,
+             [this] { doorbell_.Ring(); }}),
+      archive_(fs, options.data_dir, options.backup_dir, territory_, progress_),
+      recovery_(archive_, options.shard, territory_, budget_, progress_),
       ledger_file_(fs, options),
       saver_(options, archive_, progress_),
-      holdings_(options, jobs_, budget_, recovery_) {}
+      holdings_(options, jobs_, budget_, recovery_, territory_),
+      placement_(roster.map()->placement()),
+      standby_(standby),
+      state_(standby ? State::STANDBY : State::JOINING) {
+  const SlotSet slots = SlotsOf(placement_, options.shard);
+  territory_.Set(slots, slots, placement_.epoch());
+}
 
-absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(const NodeOptions& options, FileSystem& fs) {
+absl::StatusOr<v1::Ledger> Shard::Inspect(const NodeOptions& options, FileSystem& fs) {
   constexpr std::string_view kRemedy =
       ". Nothing has been changed. Move the data directory aside, start with an empty one, and run "
       "`paramctl snapshot restore --from DIR`";
-  std::unique_ptr<Shard> shard(new Shard(options, fs));
   RETURN_IF_ERROR(MakeDirectories(fs, options.data_dir));
-  absl::StatusOr<v1::Ledger> ledger = shard->ledger_file_.Read();
+  absl::StatusOr<v1::Ledger> ledger = LedgerFile(fs, options).Read();
   if (absl::IsDataLoss(ledger.status())) {
     return absl::DataLossError(absl::StrCat(ledger.status().message(), kRemedy));
   }
   RETURN_IF_ERROR(ledger.status());
-  ASSIGN_OR_RETURN(const bool has_state, shard->archive_.HasState());
+  Progress progress;
+  const Archive archive(fs, options.data_dir, {}, Territory::Whole(), progress);
+  ASSIGN_OR_RETURN(const bool has_state, archive.HasState());
   if (ledger->version() == 0 && has_state) {
     return absl::DataLossError(
         absl::StrCat(options.data_dir.string(), " holds saved state but no ledger", kRemedy));
   }
-  RETURN_IF_ERROR(shard->archive_.RemoveLeftovers());
+  RETURN_IF_ERROR(archive.RemoveLeftovers());
+  return ledger;
+}
+
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(const NodeOptions& options, FileSystem& fs,
+                                                   const Roster& roster, bool standby) {
+  std::unique_ptr<Shard> shard(new Shard(options, fs, roster, standby));
   const absl::MutexLock lock(shard->mu_);
-  shard->ledger_ = *std::move(ledger);
+  ASSIGN_OR_RETURN(shard->ledger_, shard->ledger_file_.Read());
   return shard;
 }
 
 absl::Status Shard::AwaitServing(absl::Time deadline) const {
   if (state_ == State::SERVING) return absl::OkStatus();
+  if (standby_) return absl::UnavailableError("this process is a standby");
   const auto joined = [&] { return state_ != State::JOINING; };
   const absl::MutexLock lock(mu_);
   if (!mu_.AwaitWithDeadline(absl::Condition(&joined), deadline)) {
@@ -116,8 +135,6 @@ uint64_t Shard::LedgerVersion() const {
 v1::ShardStatus Shard::Status(const std::string& job) {
   v1::ShardStatus status;
   status.set_shard(options_.shard);
-  status.mutable_shards()->Assign(options_.peers.begin(), options_.peers.end());
-  status.set_version(kVersion);
   status.set_memory_bytes(budget_.used());
   status.set_memory_limit_bytes(budget_.limit());
   status.set_work_done(progress_.done());
@@ -145,7 +162,17 @@ v1::ShardStatus Shard::Status(const std::string& job) {
 
 absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
   if (state_ == State::STOPPING) return Stopping();
+  // Once a new leader has an answer, no step of the old one's may be under way.
+  if (request.term() > term_) {
+    const absl::MutexLock lock(control_);
+    RETURN_IF_ERROR(CheckTerm(request.term()));
+  }
   switch (request.request_case()) {
+    case Request::kFollow:
+      return TakeSlots(request, response);
+    case Request::kMove:
+      RETURN_IF_ERROR(Move(request.move()));
+      return Confirm(absl::Now() + kStandbyPatience);
     case Request::kReport:
       return Report(request.report(), response);
     case Request::kFinish:
@@ -156,13 +183,26 @@ absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
       return request.back_up().drop_retired() ? archive_.DropRetiredBackups(CopyLedger())
                                               : archive_.BackUp(CopyLedger());
     default:
-      return Control(request, response);
+      RETURN_IF_ERROR(Control(request, response));
+      return Confirm(absl::Now() + kStandbyPatience);
   }
+}
+
+absl::Status Shard::CheckTerm(uint64_t term) {
+  const MapPtr map = roster_.map();
+  term_ = std::max({term_.load(), term, map->seats(kLeader).term()});
+  return term == term_ ? absl::OkStatus()
+                       : absl::UnavailableError("another process has become the leader");
+}
+
+Saver::Extent Shard::Extent(const SlotSet& slots) const {
+  return {LedgerVersion(), placement_.shards(), slots, purges_ > 0 || slots != territory_.held()};
 }
 
 absl::Status Shard::Control(const Request& request, v1::PeerResponse& response) {
   const absl::MutexLock lock(control_);
   if (state_ == State::STOPPING) return Stopping();
+  RETURN_IF_ERROR(CheckTerm(request.term()));
   // The leader looks for shards that need settling only at the start of its turn, and this one may
   // have restarted, or been left prepared, since.
   const bool loads = request.adopt().has_ledger() && !request.adopt().addition();
@@ -198,6 +238,9 @@ absl::Status Shard::Report(const Request::Report& report, v1::PeerResponse& resp
     state.set_changes(job->changes());
   }
   response.set_joining(NeedsSettling());
+  response.set_epoch(territory_.epoch());
+  response.set_memory_bytes(budget_.used());
+  if (const std::shared_ptr<Mover> present = mover()) response.set_move(present->id());
   const uint64_t free = archive_.fs().FreeBytes(options_.data_dir).value_or(0);
   const absl::ReaderMutexLock lock(mu_);
   if (ledger_.version() > report.ledger_version()) *response.mutable_ledger() = ledger_;
@@ -215,8 +258,10 @@ absl::Status Shard::AdoptLedger(const Request::Adopt& adopt) {
   if (adopt.addition() && ledger.version() != LedgerVersion() + 1) {
     return absl::UnavailableError("the shard has missed a change to the ledger");
   }
+  bool restores = false;
   {
     const absl::MutexLock lock(mu_);
+    restores = !adopt.addition() && ledger.restore() != ledger_.restore();
     if (!adopt.addition()) ledger_.Clear();
     ledger_.MergeFrom(ledger);
   }
@@ -227,6 +272,10 @@ absl::Status Shard::AdoptLedger(const Request::Adopt& adopt) {
 
   const absl::Status status =
       adopt.addition() ? holdings_.Add(ledger.tensors()) : holdings_.Match(ledger, adopt.drafts());
+  const std::shared_ptr<Journal> standby = journal();
+  if (standby != nullptr &&
+      (!status.ok() || !holdings_.crashed().empty() || (restores && !standby->required())))
+    standby->Fail(absl::AbortedError("the shard has loaded what the standby may not have"));
   if (state_ != State::SERVING || (status.ok() && holdings_.crashed().empty())) return status;
   // Only a settling cut can tell the trainers.
   SetPrepared(absl::InfinitePast());
@@ -235,6 +284,9 @@ absl::Status Shard::AdoptLedger(const Request::Adopt& adopt) {
 
 absl::Status Shard::Adopt(const Request::Adopt& adopt, v1::PeerResponse& response) {
   if (adopt.sweep()) saver_.Abort();
+  if (adopt.has_placement()) EndMove();
+  Record([&](v1::Event& event) { (*event.mutable_adopt() = adopt).clear_verdicts(); });
+  if (adopt.has_placement()) RETURN_IF_ERROR(Place(adopt.placement()));
   if (adopt.has_ledger()) RETURN_IF_ERROR(AdoptLedger(adopt));
   if (adopt.sweep()) {
     const v1::Ledger ledger = CopyLedger();
@@ -290,13 +342,14 @@ absl::Status Shard::StartServing() {
         RenameDurably(archive_.fs(), archive_.ShutdownFile(), archive_.UsedShutdownFile()));
   }
   if (!std::exchange(has_served_, true))
-    spdlog::info("serving as {}", options_.Label(options_.shard));
+    spdlog::info("serving as {}", roster_.Label(options_.shard));
   const absl::MutexLock lock(mu_);
   if (state_ == State::JOINING) state_ = State::SERVING;
   return absl::OkStatus();
 }
 
 void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
+  Record([&](v1::Event& event) { *event.mutable_counts() = counts; });
   jobs_.Find(counts.job()).EditCatalog([&](Catalog& catalog) {
     const absl::StatusOr<Entry*> found = catalog.Find(counts.info().definition().name(), 0);
     if (!found.ok()) return false;
@@ -310,6 +363,7 @@ void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
 }
 
 absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
+  if (complete_) return absl::UnavailableError("the shard has to be settled first");
   const std::map<std::string, std::string> crashed = holdings_.crashed();
   if (act.serve()) holdings_.ForgetCrash();
   if (act.has_adopt()) RETURN_IF_ERROR(Adopt(act.adopt(), response));
@@ -322,7 +376,15 @@ absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
     job->Follow(act.verdict());
     job->StepRounds();
   }
-  if (act.has_save() || act.digest()) saver_.Start(serial_, act, held_, LedgerVersion());
+  if (const std::shared_ptr<Journal> standby = journal();
+      act.digest() && standby != nullptr && standby->required() && !held_.empty()) {
+    Record([&, job = held_.front()](v1::Event& event) {
+      event.mutable_digest()->set_serial(serial_);
+      event.mutable_digest()->set_job(job->name());
+    });
+  }
+  if (act.has_save() || act.digest())
+    saver_.Start(serial_, act, held_, Extent(territory_.served()));
   if (act.serve()) RETURN_IF_ERROR(StartServing());
   for (Job* job : std::exchange(held_, {})) {
     if (act.serve()) job->Forgive();
@@ -353,16 +415,29 @@ void Shard::Interrupt() {
     const absl::MutexLock lock(mu_);
     state_ = State::STOPPING;
   }
+  if (const std::shared_ptr<Journal> standby = journal()) standby->Unbind();
+  if (const std::shared_ptr<Mover> present = mover()) present->Interrupt();
   progress_.Interrupt();
   doorbell_.Ring();
   saver_.Abort();
   for (Job* job : jobs_.All()) job->Stop();
 }
 
-absl::Status Shard::Shutdown() {
+void Shard::Retire() {
+  Interrupt();
   const absl::MutexLock lock(control_);
   Interrupt();  // Again, for whatever the leader's last step has started.
-  return has_served_ ? saver_.WriteShutdownFile(jobs_.All(), LedgerVersion()) : absl::OkStatus();
+  EndMove();
+  AwaitPurge();
+}
+
+absl::Status Shard::Shutdown() {
+  Retire();
+  const absl::MutexLock lock(control_);
+  // If it has handed over, the map may give it either its old slots or its new ones.
+  const SlotSet slots = complete_ ? territory_.held() : territory_.served();
+  if ((!has_served_ && !seeded_) || slots.none()) return absl::OkStatus();
+  return saver_.WriteShutdownFile(jobs_.All(), Extent(slots));
 }
 
 }  // namespace paramd

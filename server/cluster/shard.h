@@ -20,6 +20,7 @@
 #include "server/cluster/doorbell.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/ledger_file.h"
+#include "server/cluster/mover.h"
 #include "server/cluster/options.h"
 #include "server/cluster/saver.h"
 #include "server/snapshot/archive.h"
@@ -32,14 +33,20 @@ namespace paramd {
 
 // Thread-safe.
 //
-//   JOINING --the leader's settling cut--> SERVING --Stop--> STOPPING
+//   STANDBY --Promote--> JOINING --the leader's settling cut--> SERVING --Stop--> STOPPING
 //
 // A shard loads its state when the leader first sends the ledger, and serves only after a cut in
-// which it has caught up with its peers.
+// which it has caught up with its peers. A standby, and a shard that a resize adds, are seeded by
+// other shards instead: shard_copies.cc has that.
 class Shard {
  public:
-  // Reads only the ledger. `options` must outlive the shard.
-  static absl::StatusOr<std::unique_ptr<Shard>> Open(const NodeOptions& options, FileSystem& fs);
+  // Reads only the ledger, of a data directory that has been inspected. `options` and `roster` must
+  // outlive the shard.
+  static absl::StatusOr<std::unique_ptr<Shard>> Open(const NodeOptions& options, FileSystem& fs,
+                                                     const Roster& roster, bool standby);
+  ~Shard() { Retire(); }
+  // Checks a data directory, and returns its ledger.
+  static absl::StatusOr<v1::Ledger> Inspect(const NodeOptions& options, FileSystem& fs);
 
   // Waits until the shard serves. The error says what it is waiting for.
   absl::Status AwaitServing(absl::Time deadline) const;
@@ -55,6 +62,7 @@ class Shard {
   // Rings when a team may need a verdict.
   Doorbell& doorbell() { return doorbell_; }
   MemoryBudget& budget() { return budget_; }
+  Progress& progress() { return progress_; }
   const Archive& archive() const { return archive_; }
   LedgerFile& ledger_file() { return ledger_file_; }
   void ReadLedger(absl::FunctionRef<void(const v1::Ledger&)> read) const;
@@ -63,15 +71,31 @@ class Shard {
   // Answers any request of the leader.
   absl::Status Handle(const v1::PeerRequest& request, v1::PeerResponse& response);
 
+  // To the standby, if there is or was one.
+  std::shared_ptr<Journal> journal() const;
+  // As Journal::Confirm. Nothing that the shard has done may be answered for without it.
+  absl::Status Confirm(absl::Time deadline, bool read = false) const;
+  bool CanSeed() const;
+  // Starts the journal with all but the stored pages. False if this is not the moment.
+  bool TryToAttach(const std::shared_ptr<Journal>& standby);
+  // After Interrupt: returns whether the standby has everything, and knows that it is to take over.
+  bool HandOver();
+
+  bool is_standby() const { return standby_; }
+  absl::Status Replay(const v1::Event& event);
+  void Promote();
+
   // Refuses new work and ends long work early.
   void Interrupt();
   // Then waits for what is left, and writes the shard's state if it has served. Needs no peer.
   absl::Status Shutdown();
+  // Or else only waits for what is left. The data directory is then free for another shard.
+  void Retire();
 
  private:
   using Request = v1::PeerRequest;
 
-  Shard(const NodeOptions& options, FileSystem& fs);
+  Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, bool standby);
 
   absl::Status Control(const Request& request, v1::PeerResponse& response);
   absl::Status Report(const Request::Report& report, v1::PeerResponse& response);
@@ -87,12 +111,39 @@ class Shard {
   void TakeCounts(const v1::TensorState& counts, bool crashed);
   absl::Status StartServing() ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
   absl::Status Verify(const Request::Verify& verify, v1::PeerResponse& response);
+  // Refuses a leader that has been replaced.
+  absl::Status CheckTerm(uint64_t term) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  Saver::Extent Extent(const SlotSet& slots) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+
+  // Tells the standby, if there is one. It comes before the deed, and so before any push that
+  // builds on it.
+  void Record(absl::FunctionRef<void(v1::Event&)> fill) const;
+  absl::Status ReplayLocked(const v1::Event& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  absl::Status TakeSeed(const v1::Event::Seed& seed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  absl::Status ReplayAdopt(const Request::Adopt& adopt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+
+  std::shared_ptr<Mover> mover() const;
+  absl::Status Move(const Request::Move& move);
+  absl::Status Expect(const Request::Move& move) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  absl::Status MoveLocked(const Request::Move& move, Mover& present)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  absl::Status TakeSlots(const Request& request, v1::PeerResponse& response) const;
+  // Holds these beside the slots that it serves.
+  absl::Status HoldSlots(const SlotSet& slots, bool complete)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  void EndMove();
+  // Serves its slots of the placement, and frees the others in the background.
+  absl::Status Place(const v1::Placement& placement) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  void AwaitPurge() const;
+
   v1::Ledger CopyLedger() const;
   uint64_t LedgerVersion() const;
   bool NeedsSettling() const;
   void SetPrepared(absl::Time since);
 
   const NodeOptions& options_;
+  const Roster& roster_;
+  Territory territory_;
   MemoryBudget budget_;
   Progress progress_;
   Doorbell doorbell_;
@@ -109,14 +160,29 @@ class Shard {
   std::vector<Job*> held_ ABSL_GUARDED_BY(control_);
   absl::Time held_since_ ABSL_GUARDED_BY(control_);
   bool has_served_ ABSL_GUARDED_BY(control_) = false;
+  v1::Placement placement_ ABSL_GUARDED_BY(control_);
+  // Its state has come from other shards.
+  bool seeded_ ABSL_GUARDED_BY(control_) = false;
+  // Of a standby: the generations of drafts that did not fit.
+  absl::flat_hash_set<uint64_t> missed_drafts_ ABSL_GUARDED_BY(control_);
+  // These change under control_. A `complete_` shard has handed over, and waits for a placement.
+  std::atomic<bool> complete_ = false;
+  std::atomic<uint64_t> term_ = 0;
   std::atomic<uint64_t> serial_ = 0;
+  // While it is above 0, tensors have data of slots that are not held.
+  std::atomic<int> purges_ = 0;
+  std::atomic<bool> standby_;
+  std::atomic<bool> has_journal_ = false;
 
   mutable absl::Mutex mu_;
-  std::atomic<v1::ShardStatus::State> state_ = v1::ShardStatus::JOINING;  // Changed under mu_.
+  std::atomic<v1::ShardStatus::State> state_;  // Changed under mu_.
   absl::Status obstacle_ ABSL_GUARDED_BY(mu_) = absl::UnavailableError("it is loading its state");
   // Since when the shard has needed a word from the leader to go on.
   absl::Time prepared_since_ ABSL_GUARDED_BY(mu_) = absl::InfiniteFuture();
   v1::Ledger ledger_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<Journal> journal_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<Mover> mover_ ABSL_GUARDED_BY(mu_);
+  std::shared_future<void> purge_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

@@ -82,12 +82,21 @@ absl::StatusOr<Answers> Snapshots::Finish(uint64_t cut) {
   return coordinator_.Ask(request, absl::InfiniteFuture());
 }
 
+absl::Status Snapshots::Fetch(const v1::Manifest& manifest) {
+  if (!options_.pooled()) return absl::OkStatus();
+  v1::PeerRequest request;
+  *request.mutable_fetch()->mutable_manifest() = manifest;
+  return coordinator_.Ask(request, absl::InfiniteFuture()).status();
+}
+
 // If this fails, a shard is away, and settling sweeps when it is back.
 void Snapshots::Sweep() {
   coordinator_.Turn("tidying", Soon(), [&] { return coordinator_.Sweep(); }).IgnoreError();
 }
 
 absl::Status Snapshots::BackUp() {
+  // For a standby that has come during the save.
+  Fetch({}).IgnoreError();
   v1::PeerRequest request;
   request.mutable_back_up();
   RETURN_IF_ERROR(
@@ -188,6 +197,7 @@ absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
   const absl::Status status = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const Answers finished, Finish(pending.cut));
     for (const v1::PeerResponse& answer : finished) *manifest.add_parts() = answer.part();
+    RETURN_IF_ERROR(Fetch(manifest));
     return coordinator_.Turn("committing a snapshot", Soon(), [&] { return CommitSave(pending); });
   }();
   if (!status.ok()) {
@@ -282,10 +292,12 @@ absl::Status Snapshots::Stage(const v1::RestoreRequest& request, RestorePlan& pl
   verify.mutable_verify()->set_uploaded(request.has_uploaded());
   verify.mutable_verify()->set_restore_prefix(plan.prefix);
   verify.mutable_verify()->set_keeps_others(plan.shard.has_value());
+  if (!request.has_uploaded()) Fetch({}).IgnoreError();
   const absl::StatusOr<Answers> verified =
       coordinator_.Ask(verify, absl::InfiniteFuture(), plan.shard);
   RETURN_IF_ERROR(Within("snapshot " + Quoted(plan.manifest.name()), verified.status()));
   plan.saved = MergeTensors(*verified);
+  if (request.has_uploaded()) Fetch(plan.manifest).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -310,12 +322,13 @@ absl::Status Snapshots::Switch(const RestorePlan& plan) {
 
 absl::Status Snapshots::Restore(const std::string& job, const v1::RestoreRequest& request,
                                 absl::Time deadline) {
-  if (request.has_shard() && request.shard() >= options_.shards()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "there is no shard %d: the shards are 0 to %d", request.shard(), options_.shards() - 1));
+  if (request.has_shard() && request.shard() >= coordinator_.shards()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("there is no shard %d: the shards are 0 to %d", request.shard(),
+                        coordinator_.shards() - 1));
   }
   RestorePlan plan{.id = request.id() == 0 ? RandomId() : request.id(), .prefix = request.prefix()};
-  if (request.has_shard() && options_.shards() > 1) plan.shard = request.shard();
+  if (request.has_shard() && coordinator_.shards() > 1) plan.shard = request.shard();
   if (request.has_uploaded()) {
     RETURN_IF_ERROR(CheckManifest(request.uploaded()));
     plan.manifest = request.uploaded();
@@ -352,7 +365,8 @@ absl::Status Snapshots::Restore(const std::string& job, const v1::RestoreRequest
   });
 }
 
-absl::StatusOr<std::string> Snapshots::Digest(const std::string& job, absl::Time deadline) {
+absl::StatusOr<v1::DigestResponse> Snapshots::Digest(const std::string& job, absl::Time deadline) {
+  v1::DigestResponse response;
   absl::uint128 sum = 0;
   const auto decide = [&](const Answers& drained) -> absl::StatusOr<Act> {
     for (const v1::TensorState& state : MergeTensors(drained)) {
@@ -371,11 +385,14 @@ absl::StatusOr<std::string> Snapshots::Digest(const std::string& job, absl::Time
       return absl::OkStatus();
     }));
     ASSIGN_OR_RETURN(const Answers finished, cut == 0 ? Answers() : Finish(cut));
-    for (const v1::PeerResponse& answer : finished)
+    for (const v1::PeerResponse& answer : finished) {
       sum += absl::MakeUint128(answer.digest_high(), answer.digest_low());
+      response.set_standbys(response.standbys() + (answer.standby_agrees() ? 1 : 0));
+    }
     return absl::OkStatus();
   }));
-  return absl::StrFormat("%032x", sum);
+  response.set_digest(absl::StrFormat("%032x", sum));
+  return response;
 }
 
 }  // namespace paramd

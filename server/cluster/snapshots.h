@@ -33,7 +33,13 @@ class Snapshots {
                                       absl::Time deadline);
   absl::Status Restore(const std::string& job, const v1::RestoreRequest& request,
                        absl::Time deadline);
-  absl::StatusOr<std::string> Digest(const std::string& job, absl::Time deadline);
+  absl::StatusOr<v1::DigestResponse> Digest(const std::string& job, absl::Time deadline);
+
+  // Runs `work` while none of these runs.
+  absl::Status Exclude(std::string_view activity, absl::Time deadline,
+                       absl::FunctionRef<absl::Status()> work) {
+    return turnstile_.Run(activity, deadline, work);
+  }
 
  private:
   // A save between its cut and its commit.
@@ -52,6 +58,8 @@ class Snapshots {
   absl::Status SaveAs(v1::Manifest& manifest, absl::Time deadline);
   absl::Status Stage(const v1::RestoreRequest& request, RestorePlan& plan);
   absl::StatusOr<Answers> Finish(uint64_t cut);
+  // Has shards and standbys get the parts that they lack, of this snapshot too.
+  absl::Status Fetch(const v1::Manifest& manifest);
   void Sweep();
   absl::Status BackUp();
   void TryToBackUp();

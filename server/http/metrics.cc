@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <vector>
 
 namespace paramd {
@@ -96,6 +97,22 @@ void AddJob(const v1::Overview::Job& job, Families& all) {
           static_cast<double>(status.loss().unix_micros()) / 1e6);
 }
 
+void AddPool(const v1::ShardStatus& status, Families& all) {
+  const v1::PoolStatus& pool = status.pool();
+  const bool standby = status.state() == v1::ShardStatus::STANDBY;
+  const bool spare = status.state() == v1::ShardStatus::SPARE;
+  all.Add("role", "What the process is in its pool.",
+          {{"role", standby || spare ? (spare ? "spare" : "standby") : "primary"}}, 1);
+  all.Add("etcd_up", "Whether the process can use etcd.", {}, pool.etcd_error().empty());
+  const auto seats = pool.map().seats() | std::views::take(pool.map().placement().shards());
+  all.Add("unprotected_shards", "Shards of the cluster without a standby that can take over.", {},
+          std::ranges::count(seats, v1::Seat::SEEDING, &v1::Seat::stage));
+  all.Add("shards", "Shards of the cluster.", {}, seats.size());
+  all.Add("promotions_total", "How often a standby of the cluster has taken over.", {},
+          pool.map().promotions());
+  all.Add("moving_slots", "The slots that the resize under way moves.", {}, pool.slots_moving());
+}
+
 }  // namespace
 
 std::string FormatMetrics(const v1::Overview& overview) {
@@ -104,6 +121,7 @@ std::string FormatMetrics(const v1::Overview& overview) {
   all.Add("build_info", "The daemon's version, and its place.",
           {{"version", status.version()}, {"shard", std::to_string(status.shard())}}, 1);
   all.Add("serving", "Whether the shard serves.", {}, status.state() == v1::ShardStatus::SERVING);
+  if (status.has_pool()) AddPool(status, all);
   all.Add("memory_bytes", "Weights, optimizer state and buffered gradients.", {},
           status.memory_bytes());
   all.Add("memory_limit_bytes", "Their share of --max-memory.", {}, status.memory_limit_bytes());

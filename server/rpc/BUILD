@@ -7,6 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//proto:etcd_cc",
         "//proto:transport",
         "//server/cluster",
         "@conda//:grpc_reflection",

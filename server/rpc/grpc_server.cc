@@ -237,6 +237,7 @@ class Server final : public GrpcServer {
     admin_.AddUnary("VerifySnapshot", &Node::VerifySnapshot);
     admin_.AddUnary("RemoveSnapshot", &Node::RemoveSnapshot);
     admin_.AddUnary("Restore", &Node::Restore);
+    admin_.AddUnary("Resize", &Node::Resize);
     admin_.AddUnary("ReadPart", &Node::ReadPart);
     admin_.AddUnary("WritePart", &Node::WritePart);
     peering_.AddUnary("Call", &Node::HandlePeer);

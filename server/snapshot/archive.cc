@@ -8,6 +8,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/cords.h"
+#include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
 
@@ -43,7 +45,7 @@ const v1::Manifest* NewestSnapshot(const v1::Ledger& ledger, std::string_view jo
   return nullptr;
 }
 
-Archive::Archive(FileSystem& fs, Path data_dir, Path backup_dir, SlotRange slots,
+Archive::Archive(FileSystem& fs, Path data_dir, Path backup_dir, const Territory& slots,
                  Progress& progress)
     : fs_(fs),
       data_dir_(std::move(data_dir)),
@@ -62,9 +64,10 @@ std::vector<Path> Archive::Copies(const v1::Manifest& manifest) const {
 }
 
 std::vector<uint32_t> Archive::PartsHere(const v1::Manifest& manifest) const {
+  const SlotSet held = slots_.held();
   std::vector<uint32_t> parts;
   for (int i = 0; i < manifest.parts_size(); ++i) {
-    if (SlotsOf(manifest.parts(i)).Overlaps(slots_)) parts.push_back(i);
+    if ((SlotsOf(manifest.parts(i)) & held).any()) parts.push_back(i);
   }
   return parts;
 }
@@ -80,6 +83,28 @@ absl::Status Archive::Copy(const v1::Manifest& manifest, uint32_t part, const Pa
   Progress::Scope work(progress_, source->size(), /*interruptible=*/true);
   return CopyPart(*source, manifest.parts(static_cast<int>(part)), fs_, PartPath(to, part),
                   work.on_bytes());
+}
+
+absl::StatusOr<absl::Cord> Archive::ReadChunk(const v1::Manifest& manifest, uint32_t part,
+                                              uint64_t offset, uint32_t bytes) const {
+  if (bytes > kMaxPartChunkBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a chunk is ", HumanBytes(kMaxPartChunkBytes), " at most"));
+  }
+  RETURN_IF_ERROR(CheckPlainName("job", manifest.job()));
+  RETURN_IF_ERROR(CheckPlainName("snapshot", manifest.name()));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
+                   fs_.OpenToRead(PartPath(Directory(manifest), part)));
+  Buffer chunk(bytes);
+  RETURN_IF_ERROR(source->ReadAt(offset, {chunk.data(), chunk.size()}));
+  return std::move(chunk).ToCord();
+}
+
+absl::Status Archive::Keep(const v1::Manifest& manifest, uint32_t part,
+                           const Source& source) const {
+  Progress::Scope work(progress_, source.size(), /*interruptible=*/true);
+  return CopyPart(source, manifest.parts(static_cast<int>(part)), fs_,
+                  PartPath(Directory(manifest), part), work.on_bytes());
 }
 
 absl::StatusOr<std::vector<v1::StreamHeader>> Archive::Verify(const v1::Manifest& manifest,

@@ -16,6 +16,7 @@
 #include "proto/stream/file_system.h"
 #include "proto/stream/snapshot_files.h"
 #include "server/snapshot/progress.h"
+#include "server/store/territory.h"
 
 namespace paramd {
 
@@ -32,7 +33,8 @@ const v1::Manifest* NewestSnapshot(const v1::Ledger& ledger, std::string_view jo
 class Archive {
  public:
   // `backup_dir` may be empty.
-  Archive(FileSystem& fs, Path data_dir, Path backup_dir, SlotRange slots, Progress& progress);
+  Archive(FileSystem& fs, Path data_dir, Path backup_dir, const Territory& slots,
+          Progress& progress);
 
   FileSystem& fs() const { return fs_; }
 
@@ -53,6 +55,11 @@ class Archive {
   // or damaged is first copied back from the backup.
   absl::StatusOr<std::vector<v1::StreamHeader>> Verify(const v1::Manifest& manifest,
                                                        bool repair) const;
+
+  absl::StatusOr<absl::Cord> ReadChunk(const v1::Manifest& manifest, uint32_t part, uint64_t offset,
+                                       uint32_t bytes) const;
+  // Checks a part that another process has, and keeps a copy.
+  absl::Status Keep(const v1::Manifest& manifest, uint32_t part, const Source& source) const;
 
   // Writes a chunk of an uploaded part. A new upload replaces the job's previous one.
   absl::Status Receive(const std::string& job, uint64_t upload, uint32_t part, uint64_t offset,
@@ -84,7 +91,7 @@ class Archive {
   FileSystem& fs_;
   const Path data_dir_;
   const Path backup_dir_;
-  const SlotRange slots_;
+  const Territory& slots_;
   Progress& progress_;
 };
 

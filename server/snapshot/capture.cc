@@ -16,20 +16,14 @@ constexpr size_t kSpareBatches = 8;
 
 }  // namespace
 
-Capture::Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes)
-    : queue_bytes_(queue_bytes) {
+Capture::Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes,
+                 std::optional<SlotSet> only)
+    : queue_bytes_(queue_bytes), only_(only) {
   for (const Job* job : jobs) {
     *header_.add_jobs() = job->State();
     for (const Entry& entry : job->Entries()) {
       if (entry.draft && !with_drafts) continue;
-      v1::TensorState& state = *header_.add_tensors();
-      state.set_job(job->name());
-      state.set_origin(entry.origin);
-      entry.Describe(*state.mutable_info());
-      state.set_unsettled(entry.unsettled);
-      state.mutable_records()->insert(entry.records.begin(), entry.records.end());
-      parcels_.emplace_back();
-      if (entry.team != nullptr) entry.team->Save(*state.mutable_team(), &parcels_.back());
+      entry.Save(job->name(), *header_.add_tensors(), parcels_.emplace_back());
       for (Pages& unit : entry.tensor->units()) unit.Freeze(*this, tensors_.size());
       tensors_.push_back(entry.tensor);
     }
@@ -72,8 +66,18 @@ void Capture::Batch::Add(const RecordHeader& header, bool rows, Bytes page) {
 }
 
 void Capture::Take(uint32_t tensor, uint32_t block, Bytes page) {
-  Enqueue({.kind = RecordKind::kPage, .tensor = tensor, .block = block},
-          tensors_[tensor]->spec().layout.is_table(), page);
+  const Spec& spec = tensors_[tensor]->spec();
+  std::vector<std::byte> rows;
+  if (only_ && spec.layout.is_table()) {
+    for (const size_t size = spec.StoredRowBytes(block); !page.empty(); page.remove_prefix(size)) {
+      if ((*only_)[RowSlot(ReadUnaligned<uint64_t>(page.data()))])
+        rows.insert(rows.end(), page.begin(), page.begin() + size);
+    }
+    page = rows;
+  } else if (only_ && !(*only_)[BlockSlot(spec.layout.name_hash, block)]) {
+    return;
+  }
+  if (!page.empty()) Enqueue({RecordKind::kPage, tensor, block}, spec.layout.is_table(), page);
 }
 
 void Capture::Enqueue(const RecordHeader& header, bool rows, Bytes page) {

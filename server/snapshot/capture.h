@@ -28,7 +28,9 @@ namespace paramd {
 class Capture final : private PageSink {
  public:
   // Nothing may be changing the jobs. The queue takes `queue_bytes`, plus a page for each writer.
-  Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes);
+  // Around a resize the tensors can have more than the shard's slots, and `only` these are wanted.
+  Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes,
+          std::optional<SlotSet> only = std::nullopt);
   ~Capture() override;
 
   // The jobs and tensors. The caller may fill in the rest.
@@ -59,6 +61,7 @@ class Capture final : private PageSink {
   absl::Status Consume(absl::FunctionRef<absl::Status(MutableBytes)> consume);
 
   const size_t queue_bytes_;
+  const std::optional<SlotSet> only_;
   v1::StreamHeader header_;
   std::vector<std::shared_ptr<Tensor>> tensors_;
   // The buffered gradients of each tensor.

@@ -43,7 +43,7 @@ absl::Status Loader::LoadBuffered(const Entry& entry, const RecordReader& reader
   if (entry.team == nullptr) return reader.Damaged("a buffered gradient is of no round");
   std::vector<Parcel::Ptr> parcels;
   const absl::Status status =
-      Parcel::Unpack(*entry.tensor, slots_, page.header.block, data, parcels);
+      Parcel::Unpack(*entry.tensor, slots_.held(), page.header.block, data, parcels);
   if (absl::IsDataLoss(status)) return reader.Damaged(status.message());
   const absl::MutexLock lock(mu_);
   for (Parcel::Ptr& parcel : parcels) entry.team->Attach(std::move(parcel));

@@ -23,7 +23,8 @@ class Loader {
   // Returns the index in `wanted` of a stream's tensor, or -1 to pass over it.
   using Matcher = absl::FunctionRef<int(const v1::TensorState&)>;
 
-  Loader(absl::Span<const v1::CatalogEntry* const> wanted, SlotRange slots, MemoryBudget& budget)
+  Loader(absl::Span<const v1::CatalogEntry* const> wanted, const Territory& slots,
+         MemoryBudget& budget)
       : wanted_(wanted), slots_(slots), budget_(budget), entries_(wanted.size()) {}
 
   // Reads one stream, which must be `part` unless that is null. After an error, discard the loader.
@@ -41,7 +42,7 @@ class Loader {
                             const RecordReader::Record& page, Bytes data);
 
   const absl::Span<const v1::CatalogEntry* const> wanted_;
-  const SlotRange slots_;
+  const Territory& slots_;
   MemoryBudget& budget_;
   std::vector<Entry> entries_;
   std::vector<v1::JobState> jobs_;

@@ -49,6 +49,9 @@ std::optional<Recovery::Candidate> Recovery::ShutdownCandidate(const v1::Ledger&
   if (!fs.Exists(candidate.path)) return std::nullopt;
   // If the header cannot be read, the file is tried first, and fails there with its reason.
   const absl::StatusOr<v1::StreamHeader> header = ReadHeader(fs, candidate.path);
+  // In a pool, the process may have held other slots then.
+  if (header.ok() && (header->shard() != shard_ || (slots_.held() & ~SlotsOf(*header)).any()))
+    return std::nullopt;
   candidate.version = header.ok() ? header->ledger_version() : UINT64_MAX;
   // An older copy of the data directory can hold an unused file that is long out of date.
   candidate.clean = unused && candidate.version >= ledger.settled_version();

@@ -40,7 +40,7 @@ struct Recovered {
 
 class Recovery {
  public:
-  Recovery(const Archive& archive, uint32_t shard, SlotRange slots, MemoryBudget& budget,
+  Recovery(const Archive& archive, uint32_t shard, const Territory& slots, MemoryBudget& budget,
            Progress& progress)
       : archive_(archive), shard_(shard), slots_(slots), budget_(budget), progress_(progress) {}
 
@@ -66,7 +66,7 @@ class Recovery {
 
   const Archive& archive_;
   const uint32_t shard_;
-  const SlotRange slots_;
+  const Territory& slots_;
   MemoryBudget& budget_;
   Progress& progress_;
 };

@@ -12,61 +12,109 @@
 namespace paramd {
 namespace {
 
-std::vector<uint32_t> BlocksIn(const Layout& layout, SlotRange slots) {
-  std::vector<uint32_t> blocks;
-  for (uint32_t block = 0; block < layout.blocks(); ++block) {
-    if (slots.Contains(BlockSlot(layout.name_hash, block))) blocks.push_back(block);
-  }
-  return blocks;
-}
-
 size_t PageBytes(const Spec& spec, uint32_t block) {
   return spec.BlockBytes(block, /*with_state=*/true);
 }
 
 }  // namespace
 
-uint64_t Dense::BytesNeeded(const Spec& spec, SlotRange slots) {
+uint64_t Dense::BytesNeeded(const Spec& spec, const SlotSet& slots) {
   uint64_t bytes = 0;
-  for (const uint32_t block : BlocksIn(spec.layout, slots)) {
-    bytes += RoundUp(PageBytes(spec, block), kCacheLine);
+  for (uint32_t block = 0; block < spec.layout.blocks(); ++block) {
+    if (slots[BlockSlot(spec.layout.name_hash, block)])
+      bytes += RoundUp(PageBytes(spec, block), kCacheLine);
   }
   return bytes;
 }
 
-absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, SlotRange slots,
+absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const Territory& slots,
                                                       MemoryBudget& budget, Start start) {
   const std::shared_ptr<Dense> dense(new Dense(std::move(spec), slots, budget));
   const Spec& kept = dense->spec_;
-  const uint64_t bytes = BytesNeeded(kept, slots);
-  if (bytes == 0) return dense;
-  dense->arena_.set_may_overdraw(start != Start::kFresh);
-  std::byte* memory = dense->arena_.Allocate(bytes);
-  if (memory == nullptr) return budget.Refusal(Quoted(kept.name()), bytes);
-
-  dense->blocks_ = BlocksIn(kept.layout, slots);
-  dense->lost_blocks_ = dense->blocks_.size();
-  for (const uint32_t block : dense->blocks_) {
-    Pages& unit = dense->units_.emplace_back(PageBytes(kept, block), block);
+  for (uint32_t block = 0; block < kept.layout.blocks(); ++block)
+    dense->units_.emplace_back(PageBytes(kept, block), block);
+  dense->set_may_overdraw(start != Start::kFresh);
+  RETURN_IF_ERROR(dense->Widen());
+  dense->set_may_overdraw(false);
+  dense->Recount();
+  if (start != Start::kFresh || kept.needs_values()) return dense;
+  for (Pages& unit : dense->units_) {
     const absl::MutexLock lock(unit.mu);
-    unit.Append(memory);
-    memory += RoundUp(PageBytes(kept, block), kCacheLine);
-    if (start != Start::kFresh || kept.needs_values()) continue;
-    const MutableBytes weights(dense->Revive(unit), kept.layout.BlockBytes(block));
-    kept.initializer.FillBlock(block * kept.layout.block_elements, weights);
-    kept.optimizer.ResetState(weights.end(), kept.layout.BlockElements(block));
+    if (unit.count() == 0) continue;
+    const MutableBytes weights(dense->Revive(unit), kept.layout.BlockBytes(unit.block()));
+    kept.initializer.FillBlock(unit.block() * kept.layout.block_elements, weights);
+    kept.optimizer.ResetState(weights.end(), kept.layout.BlockElements(unit.block()));
   }
   return dense;
 }
 
-size_t Dense::UnitOf(uint32_t block) const {
-  return std::ranges::lower_bound(blocks_, block) - blocks_.begin();
+absl::Status Dense::Widen() {
+  const auto size = [&](const Pages* unit) {
+    return RoundUp(PageBytes(spec_, unit->block()), kCacheLine);
+  };
+  std::vector<Pages*> added;
+  uint64_t bytes = 0;
+  for (Pages& unit : units_) {
+    if (!slots_.Holds(SlotOf(unit.block()))) continue;
+    const absl::ReaderMutexLock lock(unit.mu);
+    if (unit.count() == 0) bytes += size(added.emplace_back(&unit));
+  }
+  if (bytes == 0) return absl::OkStatus();
+  std::byte* memory = arena_.Allocate(bytes);
+  if (memory == nullptr) return budget_.Refusal(Quoted(spec_.name()), bytes);
+  for (Pages* unit : added) {
+    const absl::MutexLock lock(unit->mu);
+    unit->Append(std::exchange(memory, memory + size(unit)));
+  }
+  return absl::OkStatus();
+}
+
+void Dense::Recount() {
+  lost_blocks_ = std::ranges::count_if(units_, [&](const Pages& unit) {
+    const absl::ReaderMutexLock lock(unit.mu);
+    return slots_.Serves(SlotOf(unit.block())) && unit.used() == 0;
+  });
+}
+
+bool Dense::Purge(Cursor& cursor) {
+  if (cursor.units_done == units_.size()) return false;
+  Pages& unit = units_[cursor.units_done++];
+  const absl::MutexLock lock(unit.mu);
+  if (slots_.Holds(SlotOf(unit.block())) || unit.count() == 0) return true;
+  unit.Shrink(unit.used());
+  arena_.Release(unit.Pop(), PageBytes(spec_, unit.block()));
+  return true;
+}
+
+std::optional<uint32_t> Dense::CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t /*steps*/,
+                                        std::vector<std::byte>& page) const {
+  if (cursor.units_done == units_.size()) return std::nullopt;
+  const Pages& unit = units_[cursor.units_done++];
+  const uint32_t slot = SlotOf(unit.block());
+  const absl::ReaderMutexLock lock(unit.mu);
+  cursor.bytes += unit.used();
+  if (slots[slot] && slots_.Holds(slot) && unit.used() > 0)
+    page.assign(unit.Readable(0), unit.Readable(0) + unit.used());
+  return unit.block();
+}
+
+bool Dense::Fits(uint32_t block, size_t page_bytes) const {
+  return block < units_.size() && page_bytes == PageBytes(spec_, block);
+}
+
+absl::Status Dense::Insert(uint32_t block, Bytes page) {
+  if (!Fits(block, page.size()))
+    return absl::DataLossError(absl::StrCat("a block does not fit ", Quoted(spec_.name())));
+  Pages& unit = units_[block];
+  const absl::MutexLock lock(unit.mu);
+  if (slots_.Holds(SlotOf(block)) && unit.count() > 0) std::ranges::copy(page, Revive(unit));
+  return absl::OkStatus();
 }
 
 std::byte* Dense::Revive(Pages& unit) {
   if (unit.used() == 0) {
     unit.Extend(PageBytes(spec_, unit.block()));
-    --lost_blocks_;
+    if (slots_.Serves(SlotOf(unit.block()))) --lost_blocks_;
   }
   return unit.Writable(0);
 }
@@ -82,8 +130,8 @@ absl::StatusOr<size_t> Dense::Measure(Selection selection) const {
                                                       Quoted(spec_.name()), layout.blocks(),
                                                       selection.block));
   }
-  const uint32_t slot = BlockSlot(layout.name_hash, selection.block);
-  if (!slots_.Contains(slot)) return WrongShard(absl::StrCat("block ", selection.block), slot);
+  const uint32_t slot = SlotOf(selection.block);
+  if (!Takes(selection, slot)) return WrongShard(absl::StrCat("block ", selection.block), slot);
   return spec_.BlockBytes(selection.block, selection.with_state);
 }
 
@@ -98,11 +146,12 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
   const Optimizer& optimizer = spec_.optimizer;
   const size_t elements = spec_.layout.BlockElements(selection.block);
   const size_t element_bytes = spec_.layout.element_bytes;
-  Pages& unit = units_[UnitOf(selection.block)];
+  Pages& unit = units_[selection.block];
   const absl::MutexLock lock(unit.mu);
 
   const bool was_lost = unit.used() == 0;
-  if (was_lost ? !change.replaces() : change.kind == v1::PushRequest::INITIAL) {
+  if (was_lost ? !change.replaces() || unit.count() == 0
+               : change.kind == v1::PushRequest::INITIAL) {
     if (copy != nullptr && !was_lost)
       std::memcpy(copy, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
     return 0;
@@ -126,7 +175,7 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
 }
 
 absl::Status Dense::Read(Selection selection, std::byte* out) const {
-  const Pages& unit = units_[UnitOf(selection.block)];
+  const Pages& unit = units_[selection.block];
   const absl::ReaderMutexLock lock(unit.mu);
   if (unit.used() == 0) return spec_.LostError();
   std::memcpy(out, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
@@ -136,11 +185,11 @@ absl::Status Dense::Read(Selection selection, std::byte* out) const {
 absl::Status Dense::Load(const RecordReader& reader, const RecordReader::Record& page,
                          MutableBytes scratch) {
   const uint32_t block = page.header.block;
-  if (block >= spec_.layout.blocks() || scratch.size() != PageBytes(spec_, block)) {
+  if (!Fits(block, scratch.size())) {
     return reader.Damaged(absl::StrCat("a block does not fit ", Quoted(spec_.name())));
   }
-  if (!slots_.Contains(BlockSlot(spec_.layout.name_hash, block))) return reader.Read(page, scratch);
-  Pages& unit = units_[UnitOf(block)];
+  if (!slots_.Holds(SlotOf(block))) return reader.Read(page, scratch);
+  Pages& unit = units_[block];
   const absl::MutexLock lock(unit.mu);
   return reader.Read(page, {Revive(unit), scratch.size()});
 }

@@ -11,12 +11,13 @@
 namespace paramd {
 
 // The blocks of a dense parameter that hash to this shard. A block is one page: its weights, then
-// each array of optimizer state. A block whose page is unused is lost.
+// each array of optimizer state. A block whose page is unused is lost. Those of other shards have a
+// unit, but no page.
 class Dense final : public Tensor {
  public:
-  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, SlotRange slots,
+  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const Territory& slots,
                                                         MemoryBudget& budget, Start start);
-  static uint64_t BytesNeeded(const Spec& spec, SlotRange slots);
+  static uint64_t BytesNeeded(const Spec& spec, const SlotSet& slots);
 
   uint64_t rows() const override { return 0; }
   bool lost() const override { return lost_blocks_ > 0; }
@@ -27,16 +28,21 @@ class Dense final : public Tensor {
   absl::Status Read(Selection selection, std::byte* out) const override;
   absl::Status Load(const RecordReader& reader, const RecordReader::Record& page,
                     MutableBytes scratch) override;
+  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+                                   std::vector<std::byte>& page) const override;
+  absl::Status Insert(uint32_t block, Bytes page) override;
+  bool Purge(Cursor& cursor) override;
+  absl::Status Widen() override;
+  void Recount() override;
 
  private:
   using Tensor::Tensor;
 
-  // The index in units_ of a block that this shard holds.
-  size_t UnitOf(uint32_t block) const;
+  uint32_t SlotOf(size_t block) const { return BlockSlot(spec_.layout.name_hash, block); }
+  bool Fits(uint32_t block, size_t page_bytes) const;
   // Counts a lost block as present, and returns its page.
   std::byte* Revive(Pages& unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(unit.mu);
 
-  std::vector<uint32_t> blocks_;
   std::atomic<uint64_t> lost_blocks_ = 0;
 };
 

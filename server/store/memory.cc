@@ -1,5 +1,6 @@
 #include "server/store/memory.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -126,7 +127,15 @@ std::byte* Arena::Allocate(size_t bytes) {
   bytes = RoundUp(bytes, kCacheLine);
   if (!TryCharge(bytes)) return nullptr;
   const absl::MutexLock lock(mu_);
+  if (!released_.empty() && released_.begin()->second >= bytes) {
+    const auto [memory, size] = *released_.begin();
+    released_.erase(memory);
+    if (size > bytes) released_[memory + bytes] = size - bytes;
+    return memory;
+  }
   if (free_.size() < bytes) {
+    // Too short a run would stand in the way of the others for good.
+    if (!released_.empty()) released_.erase(released_.begin());
     // Chunks double. What is not yet handed out is not touched, and so takes no memory.
     const size_t doubled =
         chunks_.empty() ? 0 : std::min(2 * chunks_.back().bytes().size(), kMaxChunk);
@@ -142,6 +151,26 @@ std::byte* Arena::Allocate(size_t bytes) {
   std::byte* memory = free_.data();
   free_.remove_prefix(bytes);
   return memory;
+}
+
+void Arena::Release(std::byte* memory, size_t bytes) {
+  bytes = RoundUp(bytes, kCacheLine);
+  charged_ -= bytes;
+  budget_.Return(bytes);
+  const absl::MutexLock lock(mu_);
+  auto run = released_.emplace(memory, bytes).first;
+  if (const auto next = released_.extract(memory + bytes)) run->second += next.mapped();
+  if (run != released_.begin() && std::prev(run)->first + std::prev(run)->second == memory) {
+    std::prev(run)->second += run->second;
+    run = std::prev(released_.erase(run));
+  }
+  // The system takes whole pages, and those at the two ends may have just become free.
+  const auto page = static_cast<size_t>(getpagesize());
+  const auto offset = static_cast<size_t>(memory - run->first);
+  std::byte* first = run->first + (offset - std::min(offset, page - 1));
+  std::byte* const end = run->first + std::min(run->second, offset + bytes + page - 1);
+  first += -reinterpret_cast<uintptr_t>(first) % page;
+  if (first < end) madvise(first, (end - first) / page * page, MADV_DONTNEED);
 }
 
 }  // namespace paramd

@@ -78,8 +78,7 @@ class MemoryBudget {
   std::map<std::string, std::unique_ptr<MemoryBudget>> of_jobs_ ABSL_GUARDED_BY(mu_);
 };
 
-// The memory of one tensor, on huge pages once it is large. All of it is freed at once.
-// Thread-safe.
+// The memory of one tensor, on huge pages once it is large. Thread-safe.
 class Arena {
  public:
   explicit Arena(MemoryBudget& budget) : budget_(budget) {}
@@ -90,6 +89,8 @@ class Arena {
   // Returns uninitialised memory, aligned to a cache line, or null at the limit.
   std::byte* Allocate(size_t bytes);
 
+  // Gives some of that memory back to the budget and to the system.
+  void Release(std::byte* memory, size_t bytes);
   // Counts memory that the tensor keeps elsewhere.
   [[nodiscard]] bool TryCharge(size_t bytes);
 
@@ -106,6 +107,8 @@ class Arena {
   absl::Mutex mu_;
   std::vector<MemoryBlock> chunks_ ABSL_GUARDED_BY(mu_);
   MutableBytes free_ ABSL_GUARDED_BY(mu_);
+  // The sizes of the runs that have been released.
+  std::map<std::byte*, size_t> released_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

@@ -33,6 +33,13 @@ class Pages {
   size_t count() const ABSL_SHARED_LOCKS_REQUIRED(mu) { return pages_.size(); }
   void Append(std::byte* page) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) { pages_.push_back(page); }
 
+  // Takes the last page away. It holds no data.
+  std::byte* Pop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
+    std::byte* const page = Writable(count() - 1);
+    pages_.pop_back();
+    return page;
+  }
+
   // The bytes that hold data, from the start of the first page.
   size_t used() const ABSL_SHARED_LOCKS_REQUIRED(mu) { return used_; }
   void Shrink(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) { used_ -= bytes; }

@@ -42,7 +42,7 @@ uint32_t Stripe::FindOrAdd(const Key& key, bool& added) {
   const uint32_t found = FindOne(key);
   added = false;
   if (found != RowIndex::kNone) return found;
-  if (!Reserve(1) || !HasPageForNext()) return RowIndex::kNone;
+  if (!HasRoom()) return RowIndex::kNone;
   WriteUnaligned(key.id, Writable(rows_));
   pages.Extend(stored_bytes_);
   index_.Insert(key.hash, rows_);
@@ -67,6 +67,11 @@ size_t Stripe::Sweep(size_t count, absl::FunctionRef<bool(Bytes)> dead) {
     dead(Row(swept_)) ? Remove(swept_) : void(++swept_);
   }
   return before - rows_;
+}
+
+void Stripe::Trim() {
+  while (pages.count() > (rows_ + (size_t{1} << page_shift_) - 1) >> page_shift_)
+    arena_.Release(pages.Pop(), PageBytes(stored_bytes_));
 }
 
 bool Stripe::HasPageForNext() {

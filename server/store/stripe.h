@@ -55,6 +55,12 @@ class Stripe {
   size_t Sweep(size_t count, absl::FunctionRef<bool(Bytes row)> dead)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
 
+  // Releases the pages that hold no row.
+  void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
+
+  uint32_t rows() const ABSL_SHARED_LOCKS_REQUIRED(pages.mu) { return rows_; }
+  // Whether FindOrAdd can add a row.
+  bool HasRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu) { return Reserve(1) && HasPageForNext(); }
   Bytes Row(uint32_t row) const ABSL_SHARED_LOCKS_REQUIRED(pages.mu) {
     return {Readable(row), stored_bytes_};
   }

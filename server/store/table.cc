@@ -46,7 +46,7 @@ void ForEachGroup(absl::Span<const uint64_t> ids, size_t row_bytes, const Visito
 
 }  // namespace
 
-Table::Table(Spec spec, SlotRange slots, MemoryBudget& budget, Start start)
+Table::Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start)
     : Tensor(std::move(spec), slots, budget),
       stored_bytes_(spec_.StoredRowBytes()),
       lost_(start == Start::kLost) {
@@ -70,9 +70,9 @@ absl::StatusOr<size_t> Table::Measure(Selection selection) const {
     return absl::InvalidArgumentError(absl::StrCat(
         Quoted(spec_.name()), " is a table, and takes ids rather than a block or its state"));
   }
-  if (!slots_.IsAll()) {
+  if (!slots_.serves_all()) {
     for (const uint64_t id : selection.ids) {
-      if (!slots_.Contains(RowSlot(id))) return WrongShard(absl::StrCat("id ", id), RowSlot(id));
+      if (!Takes(selection, RowSlot(id))) return WrongShard(absl::StrCat("id ", id), RowSlot(id));
     }
   }
   return selection.ids.size() * spec_.layout.row_bytes();
@@ -90,8 +90,7 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
   }
   std::atomic<uint64_t> skipped = 0;
   ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
-    if (const uint64_t more =
-            ApplyToStripe(change, selection.steps, stripe, keys, operands.data(), copy))
+    if (const uint64_t more = ApplyToStripe(change, selection, stripe, keys, operands.data(), copy))
       skipped += more;
   });
   return skipped;
@@ -108,7 +107,8 @@ size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
              : 0;
 }
 
-std::optional<bool> Table::Admit(Stripe& counts, const Key& key, uint64_t steps) {
+std::optional<bool> Table::Admit(Stripe& counts, const Key& key, uint64_t steps,
+                                 absl::FunctionRef<bool()> row_fits) {
   const absl::MutexLock lock(counts.pages.mu);
   Sweep(counts, 1, steps);
   bool added = false;
@@ -117,16 +117,25 @@ std::optional<bool> Table::Admit(Stripe& counts, const Key& key, uint64_t steps)
   std::byte* const count = counts.Writable(row) + Stripe::kIdBytes;
   const uint32_t seen =
       1 + (added || spec_.HasExpired(counts.Row(row), steps) ? 0 : ReadUnaligned<uint32_t>(count));
+  if (seen >= spec_.definition.admit_after() && !row_fits()) return std::nullopt;
   WriteUnaligned(seen, count);
   Stamp(counts, row, steps + 1);
   if (seen >= spec_.definition.admit_after()) counts.Remove(row);
   return seen >= spec_.definition.admit_after();
 }
 
-uint64_t Table::ApplyToStripe(const Change& change, uint64_t steps, size_t index,
+void Table::DropCount(size_t index, const Key& key) {
+  if (!spec_.counts()) return;
+  Stripe& counts = stripes_[kStripes + index];
+  const absl::MutexLock lock(counts.pages.mu);
+  if (const uint32_t row = counts.FindOne(key); row != RowIndex::kNone) counts.Remove(row);
+}
+
+uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, size_t index,
                               absl::Span<const Key> keys, const std::byte* const* operands,
                               std::byte* copy) {
   Stripe& stripe = stripes_[index];
+  const uint64_t steps = selection.steps;
   const bool counts = spec_.counts() && change.is_step();
   size_t skipped = 0;
   const size_t dim = spec_.layout.dim;
@@ -144,17 +153,22 @@ uint64_t Table::ApplyToStripe(const Change& change, uint64_t steps, size_t index
     const Key& key = keys[i];
     std::byte* row_copy = copy == nullptr ? nullptr : copy + (key.position * row_bytes);
     const bool fresh = rows[i] == RowIndex::kNone || spec_.HasExpired(stripe.Row(rows[i]), steps);
-    const std::optional<bool> admitted = fresh && counts && may_add
-                                             ? Admit(stripes_[kStripes + index], key, steps)
-                                             : !fresh || may_add;
+    const auto row_fits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      return rows[i] != RowIndex::kNone || stripe.HasRoom();
+    };
+    const std::optional<bool> admitted =
+        fresh && counts && may_add ? Admit(stripes_[kStripes + index], key, steps, row_fits)
+                                   : !fresh || may_add;
     bool added = false;
     if (rows[i] == RowIndex::kNone && admitted == true) rows[i] = stripe.FindOrAdd(key, added);
     if (rows[i] == RowIndex::kNone || admitted != true) {
       skipped += admitted != false ? 1 : 0;
+      if (admitted != false && selection.skipped != nullptr) selection.skipped[key.position] = 1;
       if (row_copy != nullptr) spec_.initializer.FillRow(key.id, {row_copy, row_bytes});
       continue;
     }
     std::byte* weights = stripe.Writable(rows[i]) + Stripe::kIdBytes;
+    if (fresh && !counts) DropCount(index, key);
     if (fresh && !change.replaces()) spec_.initializer.FillRow(key.id, {weights, row_bytes});
     if (fresh || change.resets_state()) spec_.optimizer.ResetState(weights + row_bytes, dim);
     Stamp(stripe, rows[i], steps + (change.is_step() ? 1 : 0));
@@ -188,19 +202,24 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
   return whole ? absl::OkStatus() : spec_.LostError();
 }
 
+bool Table::Fits(uint32_t block, size_t page_bytes) const {
+  return block <= (spec_.counts() ? Spec::kCounts : 0) &&
+         page_bytes % spec_.StoredRowBytes(block) == 0;
+}
+
 absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record& page,
                          MutableBytes scratch) {
   RETURN_IF_ERROR(reader.Read(page, scratch));
   const uint32_t block = page.header.block;
   const size_t stored_bytes = spec_.StoredRowBytes(block);
-  if (block > (spec_.counts() ? Spec::kCounts : 0) || scratch.size() % stored_bytes != 0) {
+  if (!Fits(block, scratch.size())) {
     return reader.Damaged(
         absl::StrCat("a page does not hold whole rows of ", Quoted(spec_.name())));
   }
   // kStripes stands for another shard.
   const auto stripe_at = [&](size_t offset) {
     const uint64_t hash = Mix(ReadUnaligned<uint64_t>(&scratch[offset]));
-    return slots_.Contains(SlotOfHash(hash)) ? hash % kStripes : kStripes;
+    return slots_.Holds(SlotOfHash(hash)) ? hash % kStripes : kStripes;
   };
   for (size_t first = 0, end = 0; first < scratch.size(); first = end) {
     const size_t index = stripe_at(first);
@@ -227,6 +246,75 @@ absl::Status Table::FinishLoad(int threads) {
   });
   arena_.set_may_overdraw(false);
   return status;
+}
+
+template <typename Self, typename Visitor>
+bool Table::Advance(Self& table, Cursor& cursor, const Visitor& visit) {
+  if (cursor.units_done == table.stripes_.size()) return false;
+  auto& stripe = table.stripes_[table.stripes_.size() - 1 - cursor.units_done];
+  const absl::MutexLock lock(stripe.pages.mu);
+  cursor.rows_left = std::min(cursor.rows_left, stripe.rows());
+  for (size_t bytes = 0; cursor.rows_left > 0 && bytes < kBlockBytes;
+       bytes += stripe.stored_bytes() + kCacheLine) {
+    visit(stripe, --cursor.rows_left);
+    cursor.bytes += stripe.stored_bytes();
+  }
+  if (cursor.rows_left == 0) cursor = {.units_done = cursor.units_done + 1, .bytes = cursor.bytes};
+  return true;
+}
+
+std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+                                        std::vector<std::byte>& page) const {
+  uint32_t block = 0;
+  const auto copy = [&](const Stripe& stripe, uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const Bytes stored = stripe.Row(row);
+    const uint32_t slot = RowSlot(ReadUnaligned<uint64_t>(stored.data()));
+    block = stripe.pages.block();
+    if (slots[slot] && slots_.Holds(slot) && !spec_.HasExpired(stored, steps))
+      page.insert(page.end(), stored.begin(), stored.end());
+  };
+  return Advance(*this, cursor, copy) ? std::optional(block) : std::nullopt;
+}
+
+bool Table::Purge(Cursor& cursor) {
+  return Advance(*this, cursor, [&](Stripe& stripe, uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (slots_.Holds(RowSlot(ReadUnaligned<uint64_t>(stripe.Readable(row))))) return;
+    stripe.Remove(row);
+    stripe.Trim();
+    if (stripe.pages.block() == 0) --rows_;
+  });
+}
+
+absl::Status Table::Insert(uint32_t block, Bytes page) {
+  if (!Fits(block, page.size())) {
+    return absl::DataLossError(
+        absl::StrCat("a page does not hold whole rows of ", Quoted(spec_.name())));
+  }
+  const size_t stored_bytes = spec_.StoredRowBytes(block);
+  std::vector<uint64_t> ids(page.size() / stored_bytes);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = ReadUnaligned<uint64_t>(&page[i * stored_bytes]);
+  std::atomic<bool> full = false;
+  ForEachGroup(ids, stored_bytes, [&](size_t index, absl::Span<const Key> keys) {
+    Stripe& stripe = stripes_[(block * kStripes) + index];
+    std::array<uint32_t, kGroup> rows;  // NOLINT(*-member-init)
+    size_t added_rows = 0;
+    const absl::MutexLock lock(stripe.pages.mu);
+    stripe.Find(keys, stored_bytes, rows.data());
+    for (size_t i = 0; i < keys.size() && !full; ++i) {
+      if (!slots_.Holds(SlotOfHash(keys[i].hash))) continue;
+      bool added = false;
+      const uint32_t row = rows[i] == RowIndex::kNone ? stripe.FindOrAdd(keys[i], added) : rows[i];
+      if (row == RowIndex::kNone) {
+        full = true;
+        break;
+      }
+      std::memcpy(stripe.Writable(row), &page[keys[i].position * stored_bytes], stored_bytes);
+      if (block == 0) DropCount(index, keys[i]);
+      added_rows += added && block == 0 ? 1 : 0;
+    }
+    rows_ += added_rows;
+  });
+  return full ? NoRoom() : absl::OkStatus();
 }
 
 absl::Status Table::NoRoom() const {

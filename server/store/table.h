@@ -14,7 +14,7 @@ namespace paramd {
 // then, and once it has expired, it reads as its initial value.
 class Table final : public Tensor {
  public:
-  Table(Spec spec, SlotRange slots, MemoryBudget& budget, Start start);
+  Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start);
 
   static uint64_t BytesNeeded(const Spec& spec, uint64_t rows);
 
@@ -28,17 +28,31 @@ class Table final : public Tensor {
   absl::Status Load(const RecordReader& reader, const RecordReader::Record& page,
                     MutableBytes scratch) override;
   absl::Status FinishLoad(int threads) override;
+  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+                                   std::vector<std::byte>& page) const override;
+  absl::Status Insert(uint32_t block, Bytes page) override;
+  bool Purge(Cursor& cursor) override;
   void SetLost(bool lost) override { lost_ = lost; }
 
  private:
   // Changes the rows of a few keys. Returns how many were skipped.
-  uint64_t ApplyToStripe(const Change& change, uint64_t steps, size_t index,
+  uint64_t ApplyToStripe(const Change& change, const Selection& selection, size_t index,
                          absl::Span<const Key> keys, const std::byte* const* operands,
                          std::byte* copy);
 
   // Counts a gradient for an id without a row. Returns whether it now gets one, or nothing if there
-  // is no memory for the count.
-  std::optional<bool> Admit(Stripe& counts, const Key& key, uint64_t steps);
+  // is no memory for the count or the row.
+  std::optional<bool> Admit(Stripe& counts, const Key& key, uint64_t steps,
+                            absl::FunctionRef<bool()> row_fits);
+  // An id that has a row has no count.
+  void DropCount(size_t index, const Key& key);
+  // Of rows or of counts.
+  bool Fits(uint32_t block, size_t page_bytes) const;
+  // Calls `visit` for the next 1 MiB or so of rows, the last of a stripe first, and the counts
+  // before all others. So a row that takes the place of a removed one is not missed. False at the
+  // end.
+  template <typename Self, typename Visitor>
+  static bool Advance(Self& table, Cursor& cursor, const Visitor& visit);
   // Notes the step that has written a row, if rows expire.
   void Stamp(Stripe& stripe, uint32_t row, uint64_t step) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.pages.mu);

@@ -19,6 +19,7 @@
 #include "proto/stream/records.h"
 #include "server/store/memory.h"
 #include "server/store/pages.h"
+#include "server/store/territory.h"
 
 namespace paramd {
 
@@ -34,6 +35,10 @@ struct Selection {
   bool with_state = false;
   // The steps that the tensor has taken, before any that this is for. Rows expire by it.
   uint64_t steps = 0;
+  // It comes from another shard, so its slots need only be held here.
+  bool replayed = false;
+  // Unless it is null, Apply sets to 1 the element of each id that it skips.
+  uint8_t* skipped = nullptr;
 };
 
 // Thread-safe. Each block or row is read and changed under a lock, so none is ever seen torn.
@@ -45,12 +50,20 @@ class Tensor {
     kLost,    // Nothing can be read but what is assigned from now on.
   };
 
-  // RESOURCE_EXHAUSTED if a dense parameter does not fit.
-  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, SlotRange slots,
+  // How far a pass over the tensor has got.
+  struct Cursor {
+    size_t units_done = 0;
+    uint32_t rows_left = UINT32_MAX;
+    // That it has passed, for whoever shows progress.
+    uint64_t bytes = 0;
+  };
+
+  // RESOURCE_EXHAUSTED if a dense parameter does not fit. `slots` must outlive the tensor.
+  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const Territory& slots,
                                                         MemoryBudget& budget, Start start);
 
   // The most bytes of a share with so many rows, or of all the blocks in `slots`.
-  static uint64_t BytesNeeded(const Spec& spec, SlotRange slots, uint64_t rows);
+  static uint64_t BytesNeeded(const Spec& spec, const SlotSet& slots, uint64_t rows);
 
   virtual ~Tensor() = default;
 
@@ -85,16 +98,34 @@ class Tensor {
   // Of a table. A dense parameter has lost just the blocks that were not loaded.
   virtual void SetLost(bool /*lost*/) {}
 
+  // Copies the next 1 MiB or so of what is in `slots`, which may be nothing, and returns its block.
+  // Nothing at the end. A tensor that Inserts these pages, and takes each change made meanwhile in
+  // its turn, ends up the same.
+  virtual std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+                                           std::vector<std::byte>& page) const = 0;
+  // Keeps what of a page is held here, in place of what it has.
+  virtual absl::Status Insert(uint32_t block, Bytes page) = 0;
+
+  // After a change of the territory, these make room for what is now held, find what is lost of
+  // what is now served, and free the rest. Purge does a little, and returns whether more is left.
+  virtual absl::Status Widen() { return absl::OkStatus(); }
+  virtual void Recount() {}
+  virtual bool Purge(Cursor& cursor) = 0;
+
+  void set_may_overdraw(bool may) { arena_.set_may_overdraw(may); }
   std::deque<Pages>& units() { return units_; }
 
  protected:
-  Tensor(Spec spec, SlotRange slots, MemoryBudget& budget)
+  Tensor(Spec spec, const Territory& slots, MemoryBudget& budget)
       : spec_(std::move(spec)), slots_(slots), budget_(budget), arena_(budget) {}
 
+  bool Takes(const Selection& selection, uint32_t slot) const {
+    return selection.replayed ? slots_.Holds(slot) : slots_.Serves(slot);
+  }
   absl::Status WrongShard(std::string_view what, uint32_t slot) const;
 
   const Spec spec_;
-  const SlotRange slots_;
+  const Territory& slots_;
   MemoryBudget& budget_;
   Arena arena_;
   std::deque<Pages> units_;

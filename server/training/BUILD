@@ -8,6 +8,7 @@ cc_library(
     ],
     deps = [
         "//proto:admin_cc",
+        "//proto:peer_cc",
         "//server/store",
         "@conda//:spdlog",
     ],

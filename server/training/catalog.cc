@@ -68,6 +68,17 @@ void Entry::Describe(v1::TensorInfo& info) const {
   *info.mutable_definition() = tensor->spec().definition;
 }
 
+void Entry::Save(const std::string& job, v1::TensorState& state,
+                 std::vector<Parcel::Ptr>& parcels) const {
+  state.set_job(job);
+  state.set_origin(origin);
+  state.set_draft(draft);
+  Describe(*state.mutable_info());
+  state.set_unsettled(unsettled);
+  state.mutable_records()->insert(records.begin(), records.end());
+  if (team != nullptr) team->Save(*state.mutable_team(), &parcels);
+}
+
 absl::StatusOr<Entry*> Catalog::Find(std::string_view name, uint64_t generation) {
   if (generation != 0) {
     if (Entry* entry = Find(generation)) return entry;

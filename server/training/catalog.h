@@ -43,6 +43,9 @@ struct Entry : Tally {
   // Fills in everything but the definition, which gets only its name.
   void Summarize(v1::TensorInfo& info) const;
   void Describe(v1::TensorInfo& info) const;
+  // All but its pages. `parcels` gets the gradients that its rounds have buffered.
+  void Save(const std::string& job, v1::TensorState& state,
+            std::vector<Parcel::Ptr>& parcels) const;
 
   std::shared_ptr<Tensor> tensor;
   // Of a SYNC or BOUNDED tensor. Only the job's lock, or a closed gate, makes it safe to use.

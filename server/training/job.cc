@@ -53,6 +53,11 @@ absl::Status Job::CheckLoss(const v1::Caller& caller) const {
                                  : loss_.description());
 }
 
+absl::Status Job::CheckEpoch(uint64_t epoch) const {
+  if (epoch == settings_.territory->epoch()) return absl::OkStatus();
+  return absl::UnavailableError("the cluster has been resized; ask for its map again");
+}
+
 absl::Status Job::CheckRemembered(const v1::PushRequest& request) const {
   if (request.trainer() == 0 || verdict_.horizon() == 0 || trainers_.contains(request.trainer()))
     return absl::OkStatus();
@@ -64,7 +69,7 @@ absl::Status Job::CheckRemembered(const v1::PushRequest& request) const {
 }
 
 absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time deadline,
-                                    PushMessage& message) {
+                                    PushMessage& message, uint64_t& epoch) {
   const absl::MutexLock lock(mu_);
   // A retry can arrive while its original is still being applied, and then waits for it.
   const auto admits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
@@ -73,6 +78,8 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
            (gate_ == Gate::kOpen && !IsHeld(request.trainer()));
   };
   RETURN_IF_ERROR(AwaitGate(admits, deadline));
+  epoch = request.caller().has_epoch() ? request.caller().epoch() : settings_.territory->epoch();
+  RETURN_IF_ERROR(CheckEpoch(epoch));
   RETURN_IF_ERROR(CheckRemembered(request));
   SettleSilentPushes();
   const Position position = Locate(request);
@@ -148,6 +155,13 @@ void Job::LimitRecords(OpenPush& push) {
   push.record_holder = 0;
 }
 
+void Job::RecordBegin(uint64_t id, const Trainer& trainer) {
+  recorder_.Record([&](v1::Event& event) {
+    trainer.ToProto(*event.mutable_begin());
+    event.mutable_begin()->set_trainer(id);
+  });
+}
+
 absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position position,
                                 const absl::Status& checked, PushMessage& message,
                                 std::optional<OpenPush>& unnumbered) {
@@ -158,6 +172,7 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
   RETURN_IF_ERROR(checked);
   if (request.trainer() == 0) {
     LimitRecords(unnumbered.emplace(message.Open(catalog_)));
+    if (recorder_.has_standby()) RecordBegin(0, {.push = unnumbered, .rank = unnumbered->rank});
     Count({}, *unnumbered, nullptr);
     RETURN_IF_ERROR(message.Bind(*unnumbered, catalog_));
     return false;
@@ -167,11 +182,13 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
     if (trainer.name.empty()) trainer.name = request.caller().name();
     // The rest of its last push was refused.
     if (trainer.is_open()) {
+      recorder_.Record([&](v1::Event& event) { event.set_abandon(request.trainer()); });
       Close(request.trainer(), trainer);
       StepRounds(std::vector(trainer.teams));
     }
     trainer.Begin(request.sequence(), message.Open(catalog_));
     LimitRecords(*trainer.push);
+    RecordBegin(request.trainer(), trainer);
     if (trainers_.size() > settings_.remembered_trainers) settings_.call_referee();
     Count({request.trainer(), request.sequence()}, *trainer.push, &trainer);
   }
@@ -183,20 +200,32 @@ void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
                      const v1::Values& reply) {
   Trainer& trainer = trainers_[request.trainer()];
   for (const uint64_t generation : message.Deliver(catalog_)) trainer.Discard(generation);
-  trainer.FinishPart(!request.more(), reply);
+  recorder_.Record([&](v1::Event& event) {
+    v1::Event::Part& part = *event.mutable_part();
+    part.set_trainer(request.trainer());
+    part.set_last(!request.more());
+    trainer.Report(*part.mutable_reply());
+    part.mutable_reply()->set_rows_skipped(reply.rows_skipped());
+    part.mutable_reply()->set_bytes_unbuffered(reply.bytes_unbuffered());
+  });
+  EndPart(request.trainer(), trainer, !request.more(), reply);
+  if (!request.more()) StepRounds(std::vector(trainer.teams));
+}
+
+void Job::EndPart(uint64_t id, Trainer& trainer, bool last, const v1::Values& reply) {
+  trainer.FinishPart(last, reply);
   if (trainer.settled) {
     for (const auto& [generation, share] : trainer.push->shares) {
       if (Entry* entry = catalog_.Find(generation)) entry->blurred = entry->version;
     }
   }
-  if (!request.more()) Close(request.trainer(), trainer);
-  if (!request.more()) StepRounds(std::vector(trainer.teams));
+  if (last) Close(id, trainer);
 }
 
 absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
   const absl::Time start = absl::Now();
-  PushMessage message(request, route);
+  PushMessage message(request, route, recorder_);
   RETURN_IF_ERROR(TakePush(message, request, deadline, reply));
   traffic_.bytes_in += request.values().size();
   traffic_.bytes_out += reply.versions().empty() ? 0 : message.reply_bytes();
@@ -207,10 +236,12 @@ absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl:
 absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
                            absl::Time deadline, v1::Values& reply) {
   RETURN_IF_ERROR(message.CheckHeader());
-  ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message));
+  uint64_t epoch = 0;
+  ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message, epoch));
+  const absl::Status checked = message.Check(settings_.territory->serves_all());
+  Recorder::Turn turn(recorder_);
   std::optional<OpenPush> unnumbered;
-  const absl::StatusOr<bool> waits =
-      Begin(request, position, message.Check(settings_.alone), message, unnumbered);
+  const absl::StatusOr<bool> waits = Begin(request, position, checked, message, unnumbered);
   if (waits.ok()) message.Run(/*reads=*/!*waits, reply);
   if (reply.rows_skipped() > 0) traffic_.rows_skipped += reply.rows_skipped();
   {
@@ -221,6 +252,7 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
     } else if (waits.ok() && position != Position::kRepeat) {
       FinishPart(request, message, reply);
     }
+    turn.End();
     --inside_;
     busy_.erase(request.trainer());
     RETURN_IF_ERROR(waits.status());
@@ -234,13 +266,15 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
     message.Stamp(catalog_);
   }
   message.Run(/*reads=*/true, reply);
-  return absl::OkStatus();
+  // No cut waits for this read, so its slots may have gone elsewhere meanwhile.
+  return CheckEpoch(epoch);
 }
 
 absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
   const absl::Time start = absl::Now();
   PullMessage message;
+  uint64_t epoch = 0;
   {
     const absl::MutexLock lock(mu_);
     RETURN_IF_ERROR(AwaitReadable(deadline));
@@ -248,9 +282,13 @@ absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl:
     SettleSilentPushes();
     RETURN_IF_ERROR(AwaitVersions(request, deadline, reply));
     if (!reply.waiting().empty()) return absl::OkStatus();
+    epoch = request.caller().has_epoch() ? request.caller().epoch() : settings_.territory->epoch();
+    RETURN_IF_ERROR(CheckEpoch(epoch));
     RETURN_IF_ERROR(message.Resolve(request, catalog_));
   }
-  RETURN_IF_ERROR(message.Read(route, reply));
+  const absl::Status read = message.Read(route, reply);
+  RETURN_IF_ERROR(CheckEpoch(epoch));
+  RETURN_IF_ERROR(read);
   ++traffic_.pulls;
   traffic_.bytes_out += message.reply_bytes();
   traffic_.pull_micros.Add(absl::ToInt64Microseconds(absl::AbsDuration(absl::Now() - start)));

@@ -36,8 +36,7 @@ struct CutLimits {
 
 // What all jobs of a shard have in common.
 struct JobSettings {
-  // The cluster has no other shard.
-  bool alone = true;
+  const Territory* territory = &Territory::Whole();
   bool leads = true;
   size_t remembered_trainers = 4096;
   CutLimits limits;
@@ -46,7 +45,8 @@ struct JobSettings {
 };
 
 // Thread-safe. A call that has to wait, for a cut or for other trainers, gives UNAVAILABLE at its
-// deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, and job_teams.cc the teams.
+// deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, job_teams.cc the teams, and
+// job_feeds.cc the copies elsewhere.
 class Job {
  public:
   // `settings` must outlive the job.
@@ -115,6 +115,26 @@ class Job {
   void StepRounds();
   void DescribeTrainers(v1::ShardStatus& status);
 
+  // A gradient that a round has buffered.
+  struct Buffered {
+    uint64_t generation;
+    std::shared_ptr<Tensor> tensor;
+    Parcel::Ptr parcel;
+  };
+  // The job without its pages.
+  v1::StreamHeader Summary(std::vector<Buffered>* buffered = nullptr) const;
+  // From now on the feed gets each change. A standby first gets all but the stored pages.
+  void Attach(const std::shared_ptr<Feed>& feed);
+  // Sends the next of those, between two changes. False once the tensor has no more.
+  bool SendPage(Feed& feed, uint64_t generation, Tensor::Cursor& cursor);
+  void SendOpenRounds(Feed& feed);
+  // Does what another shard has done. A standby `may_overdraw`, as its pages can be less full.
+  absl::Status Replay(const v1::Event& event, bool may_overdraw);
+  // The latest pushes of these trainers go without their missing parts.
+  void CutShort(absl::Span<const uint64_t> trainers);
+  // After the territory has changed.
+  void FollowTerritory();
+
  private:
   enum class Gate : uint8_t { kOpen, kHolding, kClosed, kStopped };
 
@@ -124,12 +144,13 @@ class Job {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status AwaitReadable(absl::Time deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status CheckLoss(const v1::Caller& caller) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status CheckEpoch(uint64_t epoch) const;
   absl::Status CheckRemembered(const v1::PushRequest& request) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status TakePush(PushMessage& message, const v1::PushRequest& request, absl::Time deadline,
                         v1::Values& reply);
   absl::StatusOr<Trainer::Position> Enter(const v1::PushRequest& request, absl::Time deadline,
-                                          PushMessage& message);
+                                          PushMessage& message, uint64_t& epoch);
   // Returns whether the push has to wait for other trainers before it reads. An unnumbered push is
   // kept in `unnumbered`.
   absl::StatusOr<bool> Begin(const v1::PushRequest& request, Trainer::Position position,
@@ -148,6 +169,9 @@ class Job {
   bool IsHeld(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void FinishPart(const v1::PushRequest& request, PushMessage& message, const v1::Values& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void EndPart(uint64_t id, Trainer& trainer, bool last, const v1::Values& reply)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void RecordBegin(uint64_t id, const Trainer& trainer);
   // Waits until no team holds the trainer back.
   absl::Status AwaitTeams(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -155,14 +179,26 @@ class Job {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // It lets go of the lock meanwhile.
   void StepRounds(absl::Span<const uint64_t> generations) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // The entry is null if it has gone.
+  void EndRound(Entry* entry, const Round& round, uint64_t rows_skipped)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Obey(const v1::Verdict& verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   std::string WaitsFor(const Team& team) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void BeginFor(const v1::TrainerProgress& progress) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitOpenPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitZero(const int& count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  void SendBuffered(Feed& feed, const std::vector<Buffered>& buffered);
+  void EndPushes(absl::Span<const uint64_t> trainers) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void TakeState(const v1::StreamHeader& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status ReplayPage(const v1::Event::Page& page, Tensor& tensor);
+  absl::Status ReplayData(const v1::Event& event, bool may_overdraw);
+  absl::Status ReplayProgress(const v1::Event& event);
+
   const std::string name_;
   const JobSettings& settings_;
   Traffic traffic_;
+  Recorder recorder_{name_};
 
   mutable absl::Mutex mu_;
   Catalog catalog_ ABSL_GUARDED_BY(mu_);

@@ -59,17 +59,26 @@ void Job::AwaitOpenPushes() {
 }
 
 absl::Status Job::Drain(const v1::JobState& begun_elsewhere, bool finish) {
-  const absl::MutexLock lock(mu_);
-  if (gate_ == Gate::kOpen) return absl::UnavailableError("the hold for a cut has expired");
-  hold_expiry_ = absl::InfiniteFuture();
+  {
+    const absl::MutexLock lock(mu_);
+    if (gate_ == Gate::kOpen) return absl::UnavailableError("the hold for a cut has expired");
+    hold_expiry_ = absl::InfiniteFuture();
+  }
   for (const v1::TrainerProgress& progress : begun_elsewhere.trainers()) {
     // The last part of the trainer's previous push may still be on its way out.
     const auto idle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return !busy_.contains(progress.trainer());
     };
-    mu_.Await(absl::Condition(&idle));
+    mu_.LockWhen(absl::Condition(&idle));
+    busy_.insert(progress.trainer());
+    mu_.unlock();
+    const Recorder::Turn turn(recorder_);
+    recorder_.Record([&](v1::Event& event) { *event.mutable_begin() = progress; });
+    const absl::MutexLock lock(mu_);
     BeginFor(progress);
+    busy_.erase(progress.trainer());
   }
+  const absl::MutexLock lock(mu_);
   if (finish) AwaitOpenPushes();
   if (gate_ == Gate::kStopped) return absl::UnavailableError("the shard is stopping");
   gate_ = Gate::kClosed;

@@ -134,23 +134,32 @@ void Job::StepRounds(absl::Span<const uint64_t> generations) {
     if (ready.empty()) return;
     ++inside_;
     mu_.unlock();
-    for (Work& work : ready) work.rows_skipped = work.round->Apply(*work.tensor);
+    for (Work& work : ready)
+      work.rows_skipped = work.round->Apply(work.generation, *work.tensor, recorder_);
     mu_.lock();
     --inside_;
     ++changes_;
     for (const Work& work : ready) {
-      Entry* entry = catalog_.Find(work.generation);
-      if (entry != nullptr) entry->team->Applied(*entry);
-      if (work.rows_skipped == 0) continue;
-      for (const Offer& offer : work.round->offers) {
-        const auto trainer = trainers_.find(offer.terms.trainer());
-        if (trainer != trainers_.end()) trainer->second.rows_skipped += work.rows_skipped;
-      }
+      recorder_.Record([&](v1::Event& event) {
+        event.mutable_stepped()->set_generation(work.generation);
+        event.mutable_stepped()->set_rows_skipped(work.rows_skipped);
+      });
+      EndRound(catalog_.Find(work.generation), *work.round, work.rows_skipped);
     }
   }
 }
 
+void Job::EndRound(Entry* entry, const Round& round, uint64_t rows_skipped) {
+  if (entry != nullptr) entry->team->Applied(*entry);
+  if (rows_skipped == 0) return;
+  for (const Offer& offer : round.offers) {
+    const auto trainer = trainers_.find(offer.terms.trainer());
+    if (trainer != trainers_.end()) trainer->second.rows_skipped += rows_skipped;
+  }
+}
+
 void Job::StepRounds() {
+  const Recorder::Turn turn(recorder_);
   const absl::MutexLock lock(mu_);
   const auto generations = std::views::keys(catalog_.with_teams());
   if (gate_ != Gate::kStopped) StepRounds(std::vector(generations.begin(), generations.end()));
@@ -209,8 +218,24 @@ v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unf
 }
 
 void Job::Follow(const v1::Verdict& verdict) {
+  const Recorder::Turn turn(recorder_);
   const absl::MutexLock lock(mu_);
   if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped) return;
+  recorder_.Record([&](v1::Event& event) { *event.mutable_verdict() = verdict; });
+  for (const uint64_t id : verdict.gone()) {
+    const auto trainer = trainers_.find(id);
+    if (trainer == trainers_.end() || trainer->second.wish == v1::HeartbeatRequest::LEAVE ||
+        !settings_.leads)
+      continue;
+    ++traffic_.trainers_dropped;
+    spdlog::warn("job {}: {} is dropped from its rounds, {:.1f} s after it was last heard from",
+                 Quoted(name_), trainer->second.Label(id),
+                 absl::ToDoubleSeconds(absl::Now() - trainer->second.heard));
+  }
+  Obey(verdict);
+}
+
+void Job::Obey(const v1::Verdict& verdict) {
   // What a shard that has crashed remembers may have been forgotten since. Its peers have the rest.
   if (verdict_.number() == 0 && verdict.horizon() > 0)
     absl::erase_if(trainers_, [](const auto& trainer) { return trainer.second.outdated; });
@@ -222,16 +247,6 @@ void Job::Follow(const v1::Verdict& verdict) {
     trainers_.erase(trainer);
   }
   ++changes_;
-  for (const uint64_t id : verdict.gone()) {
-    const auto trainer = trainers_.find(id);
-    if (trainer == trainers_.end() || trainer->second.wish == v1::HeartbeatRequest::LEAVE ||
-        !settings_.leads)
-      continue;
-    ++traffic_.trainers_dropped;
-    spdlog::warn("job {}: {} is dropped from its rounds, {:.1f} s after it was last heard from",
-                 Quoted(name_), trainer->second.Label(id),
-                 absl::ToDoubleSeconds(absl::Now() - trainer->second.heard));
-  }
   const TrainerIds gone = SetOf(verdict.gone());
   const TrainerIds paused = SetOf(verdict.paused());
   const TrainerIds unfinished = SetOf(verdict.unfinished());

@@ -26,7 +26,19 @@ class Jobs {
 
   Job& FindOrAdd(const std::string& name) {
     const absl::MutexLock lock(mu_);
-    return jobs_.try_emplace(name, name, settings_).first->second;
+    const auto [place, added] = jobs_.try_emplace(name, name, settings_);
+    for (const std::shared_ptr<Feed>& feed : feeds_) {
+      if (added && !feed->closed()) place->second.Attach(feed);
+    }
+    return place->second;
+  }
+
+  // As Job::Attach, for the jobs to come too. None may be added meanwhile.
+  void Attach(const std::shared_ptr<Feed>& feed) {
+    for (Job* job : All()) job->Attach(feed);
+    const absl::MutexLock lock(mu_);
+    std::erase_if(feeds_, [](const std::shared_ptr<Feed>& old) { return old->closed(); });
+    feeds_.push_back(feed);
   }
 
   // By name.
@@ -43,6 +55,7 @@ class Jobs {
   Job none_;
   absl::Mutex mu_;
   std::map<std::string, Job, std::less<>> jobs_ ABSL_GUARDED_BY(mu_);
+  std::vector<std::shared_ptr<Feed>> feeds_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

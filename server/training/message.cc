@@ -330,12 +330,19 @@ void PushMessage::Apply(Operand& operand, std::byte* copy) const {
   if (operand.buffered) {
     operand.bytes_unbuffered =
         Parcel::Pack(*operand.tensor, id(), selection, operand.segments, operand.parcels);
+    for (const Parcel::Ptr& parcel : operand.parcels) {
+      if (!recorder_.has_standby()) break;
+      recorder_.SendToStandby(
+          PageEvent(operand.generation, parcel->block(), parcel->page(), v1::Event::Page::OFFERED));
+    }
     return;
   }
   const Spec& spec = operand.tensor->spec();
   Change change{.kind = request_.kind(), .type = spec.layout.type};
   if (is_gradient()) change.step = spec.optimizer.Prepare(*operand.ticket);
-  operand.rows_skipped = operand.tensor->Apply(change, selection, operand.segments, copy);
+  operand.rows_skipped = recorder_.Apply(
+      {operand.generation, *operand.tensor, change, *operand.ticket, selection, operand.segments},
+      copy);
   operand.ticket.reset();
 }
 

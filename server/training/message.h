@@ -23,8 +23,8 @@ namespace paramd {
 // Call the methods in order. Until Open, nothing has changed.
 class PushMessage {
  public:
-  PushMessage(const v1::PushRequest& request, const Route& route)
-      : request_(request), route_(route), reader_(request.values()) {}
+  PushMessage(const v1::PushRequest& request, const Route& route, Recorder& recorder)
+      : request_(request), route_(route), recorder_(recorder), reader_(request.values()) {}
 
   // Checks what needs no tensor.
   absl::Status CheckHeader() const;
@@ -97,6 +97,7 @@ class PushMessage {
 
   const v1::PushRequest& request_;
   const Route& route_;
+  Recorder& recorder_;
   CordReader reader_;
   std::vector<Stepped> steps_;
   std::vector<Operand> operands_;

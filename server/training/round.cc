@@ -19,7 +19,10 @@ struct Term {
 // The sum of safe gradients need not be safe.
 double LargestGradient(v1::ElementType type) { return type == v1::FLOAT64 ? 0x1p511 : 0x1p63; }
 
-void StepBlocks(const Change& change, std::vector<Term>& terms, Tensor& tensor) {
+// Applies a sum, and returns how many new rows did not fit.
+using Stepper = absl::FunctionRef<uint64_t(Selection, Bytes sum)>;
+
+void StepBlocks(v1::ElementType type, std::vector<Term>& terms, Stepper step) {
   std::ranges::stable_sort(terms, {}, [](const Term& term) { return term.parcel->block(); });
   Buffer buffer;
   for (auto term = terms.begin(); term != terms.end();) {
@@ -27,15 +30,14 @@ void StepBlocks(const Change& change, std::vector<Term>& terms, Tensor& tensor) 
     const MutableBytes sum = buffer.Reserve(term->parcel->values().size());
     std::ranges::fill(sum, std::byte{0});
     for (; term != terms.end() && term->parcel->block() == block; ++term) {
-      AddScaled(change.type, term->weight, term->parcel->values(), sum.data());
+      AddScaled(type, term->weight, term->parcel->values(), sum.data());
     }
-    tensor.Apply(change, {.block = block}, {Bytes(sum)}, nullptr);
+    step({.block = block}, sum);
   }
 }
 
-uint64_t StepRows(const Change& change, uint64_t step, const std::vector<Term>& terms,
-                  Tensor& tensor) {
-  const Layout& layout = tensor.spec().layout;
+uint64_t StepRows(const Layout& layout, uint64_t steps, const std::vector<Term>& terms,
+                  Stepper step) {
   std::vector<uint64_t> all;
   for (const Term& term : terms)
     all.insert(all.end(), term.parcel->ids().begin(), term.parcel->ids().end());
@@ -48,7 +50,7 @@ uint64_t StepRows(const Change& change, uint64_t step, const std::vector<Term>& 
                   places.first(parcel->ids().size()), sums.data());
     places.remove_prefix(parcel->ids().size());
   }
-  return tensor.Apply(change, {.ids = distinct.ids(), .steps = step - 1}, {Bytes(sums)}, nullptr);
+  return step({.ids = distinct.ids(), .steps = steps}, sums);
 }
 
 }  // namespace
@@ -82,7 +84,7 @@ uint64_t Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
   return 0;
 }
 
-absl::Status Parcel::Unpack(const Tensor& tensor, SlotRange slots, uint32_t block, Bytes page,
+absl::Status Parcel::Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t block, Bytes page,
                             std::vector<Ptr>& parcels) {
   const Layout& layout = tensor.spec().layout;
   const size_t stored_bytes = sizeof(uint64_t) + layout.row_bytes();
@@ -100,17 +102,17 @@ absl::Status Parcel::Unpack(const Tensor& tensor, SlotRange slots, uint32_t bloc
   std::vector<Bytes> segments;
   for (size_t row = 0; row < rows; ++row) {
     const auto id = ReadUnaligned<uint64_t>(&page[row * sizeof(uint64_t)]);
-    if (!slots.Contains(RowSlot(id))) continue;
+    if (!slots[RowSlot(id)]) continue;
     ids.push_back(id);
     segments.push_back(values.subspan(row * layout.row_bytes(), layout.row_bytes()));
   }
-  if (!layout.is_table() && slots.Contains(BlockSlot(layout.name_hash, block))) segments = {values};
+  if (!layout.is_table() && slots[BlockSlot(layout.name_hash, block)]) segments = {values};
   if (Pack(tensor, push, {layout.is_table() ? 0 : block, ids}, segments, parcels) == 0)
     return absl::OkStatus();
   return tensor.budget().Refusal("a buffered gradient", bytes);
 }
 
-uint64_t Round::Apply(Tensor& tensor) const {
+uint64_t Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const {
   const Spec& spec = tensor.spec();
   const v1::Mode::Reduction reduction = spec.mode().reduction();
   std::vector<Term> terms;
@@ -125,8 +127,11 @@ uint64_t Round::Apply(Tensor& tensor) const {
   if (reduction == v1::Mode::MEAN) change.step.gradient_scale /= static_cast<double>(offers.size());
   if (reduction == v1::Mode::SUM && change.step.clip_value == 0)
     change.step.clip_value = LargestGradient(change.type);
-  if (spec.layout.is_table()) return StepRows(change, ticket.step, terms, tensor);
-  StepBlocks(change, terms, tensor);
+  const auto step = [&](Selection selection, Bytes sum) {
+    return recorder.Apply({generation, tensor, change, ticket, selection, {&sum, 1}}, nullptr);
+  };
+  if (spec.layout.is_table()) return StepRows(spec.layout, ticket.step - 1, terms, step);
+  StepBlocks(change.type, terms, step);
   return 0;
 }
 

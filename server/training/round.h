@@ -12,6 +12,7 @@
 #include "proto/cords.h"
 #include "proto/state.pb.h"
 #include "server/store/tensor.h"
+#include "server/training/recorder.h"
 
 namespace paramd {
 
@@ -33,7 +34,7 @@ class Parcel {
                        absl::Span<const Bytes> segments, std::vector<Ptr>& parcels);
 
   // Keeps what of a stored page belongs in `slots`. DATA_LOSS if it cannot be of this tensor.
-  static absl::Status Unpack(const Tensor& tensor, SlotRange slots, uint32_t block, Bytes page,
+  static absl::Status Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t block, Bytes page,
                              std::vector<Ptr>& parcels);
 
   // `bytes` have been taken from `budget`.
@@ -70,7 +71,7 @@ struct Offer {
 // A round that has all its offers.
 struct Round {
   // Takes the step, once every offer is whole. Returns how many new rows did not fit in memory.
-  uint64_t Apply(Tensor& tensor) const;
+  uint64_t Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const;
 
   Ticket ticket;
   // In the order in which they are summed.

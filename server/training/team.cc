@@ -301,6 +301,24 @@ void Team::Attach(Parcel::Ptr parcel) {
   if (Offer* offer = Find(parcel->push())) offer->parcels.push_back(std::move(parcel));
 }
 
+void Team::KeepOnly(const Tensor& tensor, const SlotSet& slots) {
+  const Layout& layout = tensor.spec().layout;
+  const auto filter = [&](Offer& offer) {
+    for (Parcel::Ptr& parcel : std::exchange(offer.parcels, {})) {
+      if (layout.is_table()) {
+        // The parcel makes way first, so that what is left of it surely fits.
+        const std::vector page(parcel->page().begin(), parcel->page().end());
+        parcel = nullptr;
+        Parcel::Unpack(tensor, slots, 0, page, offer.parcels).IgnoreError();
+      } else if (slots[BlockSlot(layout.name_hash, parcel->block())]) {
+        offer.parcels.push_back(std::move(parcel));
+      }
+    }
+  };
+  std::ranges::for_each(open_ | std::views::values, filter);
+  for (const std::shared_ptr<Round>& round : sealed_) std::ranges::for_each(round->offers, filter);
+}
+
 void Team::Orphan(bool keeps_offers, Tally& tally) {
   seats_.clear();
   if (!keeps_offers) open_.clear();

@@ -81,6 +81,8 @@ class Team {
   void Merge(const v1::TeamState& state);
   // Gives loaded data to its offer.
   void Attach(Parcel::Ptr parcel);
+  // Drops the data that is not in `slots`.
+  void KeepOnly(const Tensor& tensor, const SlotSet& slots);
   // Its trainers have not come back with it. Unless it `keeps_offers`, the open round is dropped.
   void Orphan(bool keeps_offers, Tally& tally);
   // For a shard that has crashed: takes on a healthy peer's team, whose data it has lost.

@@ -8,6 +8,24 @@
 
 namespace paramd {
 
+void SaveTicket(const Ticket& ticket, v1::TrainerProgress::Ticket& saved) {
+  saved.set_step(ticket.step);
+  saved.set_samples_before(ticket.samples_before);
+  if (ticket.lr) saved.set_lr(*ticket.lr);
+  saved.set_l2_norm(ticket.norms.l2);
+  saved.set_l1_norm(ticket.norms.l1);
+  if (ticket.damping != 1) saved.set_damping(ticket.damping);
+}
+
+Ticket LoadTicket(const v1::TrainerProgress::Ticket& saved, uint64_t samples) {
+  return {.step = saved.step(),
+          .samples_before = saved.samples_before(),
+          .samples = samples,
+          .lr = saved.has_lr() ? std::optional(saved.lr()) : std::nullopt,
+          .norms = {saved.l2_norm(), saved.l1_norm()},
+          .damping = saved.has_damping() ? saved.damping() : 1};
+}
+
 Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
   Trainer trainer{.name = progress.name(),
                   .begun = progress.begun(),
@@ -19,7 +37,8 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
                   .teams = {progress.teams().begin(), progress.teams().end()},
                   .outcomes = {progress.outcomes().begin(), progress.outcomes().end()},
                   .bytes_unbuffered = progress.bytes_unbuffered(),
-                  .settled = progress.settled()};
+                  .settled = progress.settled(),
+                  .cut_short = progress.cut_short()};
   if (progress.has_rank()) trainer.rank = progress.rank();
   trainer.heard = absl::InfinitePast();
   if (!progress.has_push()) {
@@ -34,14 +53,7 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
   push.record = progress.push().record();
   push.record_holder = progress.push().record_holder();
   for (const v1::TrainerProgress::Ticket& ticket : progress.push().tickets()) {
-    push.shares[ticket.generation()] = {
-        {.step = ticket.step(),
-         .samples_before = ticket.samples_before(),
-         .samples = push.samples,
-         .lr = ticket.has_lr() ? std::optional(ticket.lr()) : std::nullopt,
-         .norms = {ticket.l2_norm(), ticket.l1_norm()},
-         .damping = ticket.has_damping() ? ticket.damping() : 1},
-        ticket.skipped()};
+    push.shares[ticket.generation()] = {LoadTicket(ticket, push.samples), ticket.skipped()};
   }
   return trainer;
 }
@@ -58,6 +70,7 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.mutable_teams()->Assign(teams.begin(), teams.end());
   progress.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
   progress.set_settled(settled);
+  progress.set_cut_short(cut_short);
   progress.set_bytes_unbuffered(bytes_unbuffered);
   if (!push) return;
   progress.mutable_push()->set_trainers(push->trainers);
@@ -66,16 +79,10 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.mutable_push()->set_kind(push->kind);
   progress.mutable_push()->set_samples(push->samples);
   for (const auto& [generation, share] : push->shares) {
-    const Ticket& ticket = share.ticket;
     v1::TrainerProgress::Ticket& out = *progress.mutable_push()->add_tickets();
+    SaveTicket(share.ticket, out);
     out.set_generation(generation);
-    out.set_step(ticket.step);
-    out.set_samples_before(ticket.samples_before);
-    if (ticket.lr) out.set_lr(*ticket.lr);
-    out.set_l2_norm(ticket.norms.l2);
-    out.set_l1_norm(ticket.norms.l1);
     out.set_skipped(share.skipped);
-    if (ticket.damping != 1) out.set_damping(ticket.damping);
   }
 }
 
@@ -87,6 +94,12 @@ Trainer::Position Trainer::Locate(const v1::PushRequest& request) const {
 }
 
 absl::Status Trainer::CheckOrder(const v1::PushRequest& request) const {
+  if (cut_short && request.sequence() == begun) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "push %d was applied only in part: the trainer fell silent during it, and the cluster has "
+        "been resized since",
+        begun));
+  }
   const Position position = Locate(request);
   const uint32_t next_part = position == Position::kNew ? 0 : parts_done;
   if (position != Position::kRepeat && request.part() != next_part) {
@@ -113,7 +126,7 @@ void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   teams.clear();
   wish = v1::HeartbeatRequest::STAY;
   push = std::move(opened);
-  overdue = settled = false;
+  overdue = settled = cut_short = false;
   outdated = false;
 }
 

@@ -23,6 +23,9 @@ struct Share {
   bool skipped = false;
 };
 
+void SaveTicket(const Ticket& ticket, v1::TrainerProgress::Ticket& saved);
+Ticket LoadTicket(const v1::TrainerProgress::Ticket& saved, uint64_t samples);
+
 // What a shard settles when it begins a push, and keeps for the push's later parts.
 struct OpenPush {
   v1::PushRequest::Kind kind = v1::PushRequest::GRADIENT;
@@ -77,6 +80,7 @@ struct Trainer {
   std::vector<v1::Outcome> outcomes;
   uint64_t bytes_unbuffered = 0;
   bool settled = false;
+  bool cut_short = false;
 
   // These are not saved.
   absl::Time heard = absl::Now();

@@ -14,7 +14,11 @@ import unittest.mock
 from pathlib import Path
 
 HERE = Path(__file__).parent
-sys.path += [str(HERE / "peers"), str(HERE.parent.parent / "client/examples")]
+sys.path += [
+    str(HERE / "peers"),
+    str(HERE.parent / "support"),
+    str(HERE.parent.parent / "client/examples"),
+]
 
 import chart  # noqa: E402
 import kernels  # noqa: E402
@@ -22,6 +26,7 @@ import state  # noqa: E402
 import training  # noqa: E402
 import workloads as w  # noqa: E402
 from local_cluster import LocalCluster  # noqa: E402
+from pool import LocalPool  # noqa: E402
 
 # The workloads of python_steps.py that make a table of their own, and their shard counts.
 IN_PYTHON = {"resnet": [1], "growth": [1], "width": [1, 3, 8], "verbs": [1]}
@@ -195,6 +200,21 @@ def bench_tls(workload, rounds):
     return [workload, bare, grpc, tls, f"{tls / bare:.1f}x", shared]
 
 
+def bench_standby(workload, rounds):
+    def contender(processes):
+        with tempfile.TemporaryDirectory() as directory:
+            flags = ["--snapshot-interval=0"]
+            with LocalPool(Path(directory), 1, 1, flags) if processes else daemon() as cluster:
+                for _ in range(processes - 1):
+                    cluster.add()
+                cluster.wait()
+                return ours(training.run_paramd, cluster, workload, "tcp")
+
+    ways = (functools.partial(contender, processes) for processes in range(3))
+    fixed, alone, paired = map(median, best_of(rounds, *ways))
+    return [workload, fixed, alone, paired, f"{paired / alone:.1f}x"]
+
+
 def bench_trainers(mode):
     rates = []
     for trainers in (1, 4, 16):
@@ -260,6 +280,9 @@ def main():
         *w.SERVER_WORKLOADS,
         "tls",
         "trainers",
+        "standby",
+        "failover",
+        "resize",
         *IN_PYTHON,
         *w.KERNELS,
         "table_memory",
@@ -321,6 +344,18 @@ def main():
             ["mode", "1 trainer", "4", "16", "16, of the best"],
             [bench_trainers(mode) for mode in ("async", "sync")],
         )
+    # That environment has etcd.
+    os.environ["PATH"] += os.pathsep + str(Path(os.environ["ORACLE_PYTHON"]).parent)
+    if "standby" in chosen:
+        table(
+            "The cost of a standby over TCP, in ms per step",
+            ["workload", "with --peers", "with --etcd", "and a standby", "over none"],
+            [bench_standby(workload, arguments.rounds) for workload in w.SERVER_WORKLOADS],
+        )
+    for workload in (workload for workload in ("failover", "resize") if workload in chosen):
+        command = [os.environ["ORACLE_PYTHON"], HERE / "pools.py", workload]
+        title, header, *rows = json.loads(subprocess.check_output(command))
+        table(title, header, rows)
     for workload in (workload for workload in IN_PYTHON if workload in chosen):
         for shards in IN_PYTHON[workload]:
             with daemon(shards) as cluster:

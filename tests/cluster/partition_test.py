@@ -4,26 +4,19 @@ The test runs this file again inside namespaces of its own, so nothing reaches t
 """
 
 import contextlib
-import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-import pytest
 
+import namespaces
 import paramd
 
-ISOLATED = ["unshare", "--map-root-user", "--net", "--mount"]
 HOSTS = [f"10.0.0.{number}" for number in range(1, 6)]
 PEERS = ",".join(f"{host}:7400" for host in HOSTS[:3])
 SIZE, IDS = 800_000, range(100)
-
-
-def ip(*commands):
-    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
 def create(client):
@@ -47,21 +40,12 @@ def train():
 def direct(stack):
     def start(index, *command, **options):
         process = stack.enter_context(
-            subprocess.Popen(["ip", "netns", "exec", f"host{index}", *command], **options)
+            subprocess.Popen([*namespaces.on(index), *command], **options)
         )
         stack.callback(process.kill)
         return process
 
-    subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)
-    ip("link add switch type bridge", "address add 10.0.0.100/24 dev switch", "link set switch up")
-    for index, host in enumerate(HOSTS):
-        ip(
-            f"netns add host{index}",
-            f"link add cable{index} type veth peer name eth0 netns host{index}",
-            f"link set cable{index} master switch up",
-        )
-        for command in (f"address add {host}/24 dev eth0", "link set eth0 up", "link set lo up"):
-            subprocess.run(["ip", "-netns", f"host{index}", *command.split()], check=True)
+    assert namespaces.make_hosts(len(HOSTS)) == HOSTS
     subprocess.run(["paramctl", "credentials", "keys", "--hosts", ",".join(HOSTS[:3])], check=True)
     for index in range(3):
         start(
@@ -90,9 +74,9 @@ def direct(stack):
     # The longest outlasts TCP's patience, so connections break and pushes are sent again.
     for cut, seconds in (([0, 3], 3), ([4], 2), ([1], 35)):
         await_steps()
-        ip(*(f"link set cable{index} nomaster" for index in cut))
+        namespaces.unplug(*cut)
         time.sleep(seconds)
-        ip(*(f"link set cable{index} master switch" for index in cut))
+        namespaces.plug(*cut)
     await_steps()
     Path("stop").touch()
     pushes = sum(int(trainer.communicate()[0]) for trainer in trainers)
@@ -101,13 +85,7 @@ def direct(stack):
 
 
 def test_nothing_is_lost_or_doubled_through_a_partition(tmp_path):
-    if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"], check=False).returncode != 0:
-        pytest.skip("needs ip, and leave to make network namespaces")
-    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    output = subprocess.check_output(
-        [*ISOLATED, sys.executable, __file__, "direct"], cwd=tmp_path, env=environment, text=True
-    )
-    assert "each applied once" in output
+    assert "each applied once" in namespaces.run_isolated(__file__, tmp_path, "direct")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ class Crash : public ::testing::TestWithParam<int> {
     cluster_.AwaitServing();
   }
 
-  static bool OnVictim(uint32_t slot) { return SlotRange::OfShard(GetParam(), 3).Contains(slot); }
+  static bool OnVictim(uint32_t slot) { return EqualRun(GetParam(), 3)[slot]; }
 
   void ExpectCounts(float on_victim, float elsewhere) {
     const Floats counts = Must(counting_.Counts(client_));

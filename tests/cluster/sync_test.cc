@@ -229,7 +229,7 @@ TEST_F(Pair, ATimeoutNamesTheTrainerAndThePushIsStillAppliedOnce) {
   Start();
   Client third = cluster_.Connect({.timeout = absl::Seconds(2)});
   const absl::Status status = third.Push("w", Floats{7});
-  EXPECT_STATUS(status, Code::kDeadlineExceeded, "'w' waits for trainer 'first'");
+  EXPECT_STATUS(status, Code::kDeadlineExceeded, "trainer 'first' (rank 0)");
   EXPECT_TRUE(Client::IsKept(status));
   std::future<absl::Status> pushed = first_.PushAsync({{"w", one_}});
   EXPECT_OK(second_.Push("w", one_));

@@ -3,6 +3,8 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'paramd_serving{instance="a"}', values: 1 1 0x10 }
+      - { series: 'paramd_serving{instance="b"}', values: 0x12 }
+      - { series: 'paramd_role{instance="b",role="standby"}', values: 1x12 }
       - { series: 'paramd_snapshot_timestamp_seconds{paramd_job="busy"}', values: 60x120 }
       - { series: 'paramd_snapshot_timestamp_seconds{paramd_job="idle"}', values: 60x120 }
       - { series: 'paramd_pushes_total{paramd_job="busy"}', values: 0+10x120 }

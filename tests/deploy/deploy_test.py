@@ -31,7 +31,7 @@ try:
         except OSError:
             time.sleep(0.05)
     status = subprocess.run(["paramctl", "--credentials=keys/monitor", "status"], capture_output=True, text=True)
-    found["joining"] = "joining" in status.stdout
+    found["joining"] = "joining" in status.stdout or "etcd cannot be used" in status.stderr
     if any("--health" in argument for argument in sys.argv):
         check = grpc.insecure_channel("127.0.0.1:7401").unary_unary("/grpc.health.v1.Health/Check")
         found["live"], found["ready"] = (check(request) == b"\\x08\\x01" for request in (b"\\x0a\\x04live", b""))
@@ -105,6 +105,43 @@ def test_kubernetes(root, tmp_path):
     )
     arguments = [argument.replace("$(POD_NAME)", "paramd-1") for argument in container["args"]]
     assert start(tmp_path, arguments) == WAITING_FOR_PEERS | {"live": True, "ready": False}
+
+
+def test_kubernetes_with_a_pool(root, tmp_path):
+    built = subprocess.check_output(["kustomize", "build", root / "deploy/kubernetes-pool"])
+    sets = {
+        item["metadata"]["name"]: item["spec"]
+        for item in yaml.safe_load_all(built)
+        if item["kind"] == "StatefulSet"
+    }
+
+    def arguments(name):
+        (container,) = sets[name]["template"]["spec"]["containers"]
+        mounts = tuple(mount["mountPath"] for mount in container["volumeMounts"])
+        values = [argument.partition("=")[2] for argument in container["args"]]
+        assert all(value.startswith(mounts) for value in values if value.startswith("/"))
+        text = " ".join(container["args"]).replace("/etc/paramd/etcd", "keys/shard")
+        for variable in container["env"]:
+            text = text.replace(f"$({variable['name']})", f"{name}-0")
+        assert "$" not in text
+        return text.split()
+
+    flags = dict(argument.partition("=")[::2] for argument in arguments("paramd"))
+    assert sets["paramd"]["replicas"] == 2 * int(flags["--shards"])
+    assert flags["--etcd"] == ",".join(
+        f"etcd-{i}.etcd:2379" for i in range(sets["etcd"]["replicas"])
+    )
+    found = start(tmp_path, arguments("paramd"))
+    assert found == WAITING_FOR_PEERS | {"live": True, "ready": False}
+    # With no network, it gets as far as looking for its peers.
+    command = ["unshare", "--map-root-user", "--net", "etcd", *map(local, arguments("etcd"))]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as etcd:
+        started = any(
+            "etcd-0.etcd" in line and "peer" in line.lower() or "resolv" in line
+            for line in etcd.stderr
+        )
+        etcd.kill()
+    assert started
 
 
 def test_compose(root, tmp_path):

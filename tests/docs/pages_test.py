@@ -24,10 +24,9 @@ def pages(root):
 
 
 def run_shell(page, directory):
-    first, second = free_ports(2)
-    script = "".join(blocks(page, "sh"))
-    script = script.replace(":7400", f":{first}").replace(":7401", f":{second}")
-    environment = os.environ | {"PARAMD_ENDPOINT": f"127.0.0.1:{first}"}
+    ports = dict(zip(("7400", "7401", "7402", "7403", "7379", "7380"), free_ports(6), strict=True))
+    script = re.sub(r"(?<=:)7\d{3}", lambda port: str(ports[port[0]]), "".join(blocks(page, "sh")))
+    environment = os.environ | {"PARAMD_ENDPOINT": f"127.0.0.1:{ports['7400']}"}
     with subprocess.Popen(
         ["bash", "-exc", script], cwd=directory, env=environment, process_group=0
     ) as shell:
@@ -47,6 +46,16 @@ def test_the_operators_commands_succeed(root, tmp_path):
     assert (tmp_path / "shard-1/shutdown").exists() and (
         tmp_path / "copies/week-1/manifest"
     ).exists()
+
+
+def test_the_pool_forms_grows_and_stops(root, tmp_path):
+    run_shell(root / "docs/pools.md", tmp_path)
+    assert len(list(tmp_path.glob("data-*/shutdown"))) == 2
+
+
+def test_the_architecture_page_names_every_folder_of_the_server(root):
+    named = set(re.findall(r"`(server/\w+)/`", (root / "docs/architecture.md").read_text()))
+    assert named == {f"server/{path.name}" for path in (root / "server").iterdir() if path.is_dir()}
 
 
 def test_the_stock_client_example_runs(root, one_shard):
@@ -100,6 +109,8 @@ def test_excerpts_are_the_sources_own_text(root):
 def test_links_lead_somewhere(root):
     for page in pages(root):
         for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / name if name else page).read_text()
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            text = target.read_text() if anchor else ""
             headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)]
             assert not anchor or anchor in headings, (page, name, anchor)

@@ -41,7 +41,8 @@ void LoadStream(const Source& source) {
     wanted.push_back(&entry);
   }
   MemoryBudget budget(uint64_t{16} << 20);
-  Loader loader(wanted, SlotRange::OfShard(0, 1 + (source.size() % 2)), budget);
+  const Territory territory(EqualRun(0, 1 + (source.size() % 2)));
+  Loader loader(wanted, territory, budget);
   int next = 0;
   if (!loader.Load(source, nullptr, [&](const v1::TensorState& /*state*/) { return next++; }, {})
            .ok())

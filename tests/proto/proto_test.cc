@@ -23,9 +23,9 @@ TEST(Placement, GivesEverySlotToOneShard) {
   for (const uint32_t shards : {1, 3, 7, 100, 1024}) {
     uint32_t next = 0;
     for (uint32_t shard = 0; shard < shards; ++shard) {
-      const SlotRange slots = SlotRange::OfShard(shard, shards);
-      EXPECT_EQ(std::exchange(next, slots.end), slots.first);
-      EXPECT_LT(slots.first, slots.end);
+      const std::vector<uint32_t> run = RunsOf(EqualRun(shard, shards));
+      ASSERT_EQ(run.size(), 2);
+      EXPECT_EQ(std::exchange(next, run[1]), run[0]);
     }
     EXPECT_EQ(next, kSlots);
   }

@@ -161,7 +161,7 @@ TEST_F(Cuts, ANameIsUnusableUntilItsBlocksAreInAndADeadCreatorsClaimLapses) {
     absl::SleepFor(absl::Milliseconds(10));
   const uint64_t generation = Must(second).results(0).tensor().generation();
   EXPECT_GT(generation, first.tensor().generation());
-  const uint32_t holder = SlotRange::OfShard(0, 2).Contains(BlockSlot(HashName("w"), 0)) ? 0 : 1;
+  const uint32_t holder = EqualRun(0, 2)[BlockSlot(HashName("w"), 0)] ? 0 : 1;
   const std::string upload = "kind: INITIAL values: 'abcd' pieces { generation: ";
   EXPECT_STATUS(
       nodes_.Ask(&Node::Push, absl::StrCat(upload, first.tensor().generation(), "}"), holder),

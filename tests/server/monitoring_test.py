@@ -18,6 +18,7 @@ import pytest
 
 import paramd
 from local_cluster import LocalCluster, free_ports
+from pool import LocalPool
 
 NAME = "<script>document.title='hacked'</script>"
 
@@ -29,6 +30,17 @@ class Watched(LocalCluster):
 
     def start(self, shard, *flags):
         super().start(shard, f"--http={self.http[shard]}", *flags)
+
+
+class WatchedPool(LocalPool):
+    """Two shards, their standbys, and a spare."""
+
+    def __init__(self, directory):
+        super().__init__(directory, 2, 5)
+        self.http = [f"127.0.0.1:{port}" for port in free_ports(5)]
+
+    def command(self, number):
+        return [*super().command(number), f"--http={self.http[number]}"]
 
 
 def train(cluster, **options):
@@ -64,9 +76,16 @@ def watched(tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def pooled(tmp_path_factory):
+    with WatchedPool(tmp_path_factory.mktemp("pooled")) as pool:
+        train(pool)
+        yield pool
+
+
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool on PATH")
-def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(root, watched):
-    metrics = get(f"http://{watched.http[0]}/metrics")
+def test_promtool_accepts_the_metrics_and_the_rules_and_the_docs_list_them(root, pooled):
+    metrics = get(f"http://{pooled.http[pooled.holder(0)]}/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
     subprocess.run(
         ["promtool", "check", "rules", root / "deploy/prometheus/alerts.yml"], check=True
@@ -176,9 +195,14 @@ def test_grpcurl_lists_and_calls_the_service(watched):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_a_browser_shows_the_whole_cluster_and_names_stay_text(watched, tmp_path):
+@pytest.mark.parametrize("kind", ["watched", "pooled"])
+def test_a_browser_shows_the_whole_cluster_and_names_stay_text(request, kind, tmp_path):
+    watched = request.getfixturevalue(kind)
     flags = ["--headless", "--no-first-run"]
-    flags += [f"--disable-{name}" for name in ("gpu", "quic", "sync", "background-networking", "component-update")]
+    flags += [
+        f"--disable-{name}"
+        for name in ("gpu", "quic", "sync", "background-networking", "component-update")
+    ]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []
     command = [
         "chromium",
@@ -186,7 +210,7 @@ def test_a_browser_shows_the_whole_cluster_and_names_stay_text(watched, tmp_path
         f"--user-data-dir={tmp_path}",
         "--virtual-time-budget=3000",
         "--dump-dom",
-        f"http://{watched.http[1]}/",
+        f"http://{watched.http[-1]}/",
     ]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert "2 of 2 shards serving" in page and "<title>paramd</title>" in page

@@ -15,12 +15,14 @@ from proto import admin_pb2, paramd_pb2, peer_pb2
 
 import paramd
 from local_cluster import LocalCluster, free_ports
+from pool import eventually
 
 ROLES = ["reader", "trainer", "operator"]
 NEEDS = {
     "reader": "GetCluster Describe Pull OpenPipe GetStatus ListSnapshots ReadPart Exchange",
     "trainer": "Create Push Heartbeat Digest SaveSnapshot",
     "operator": "Remove Set VerifySnapshot RemoveSnapshot Restore WritePart",
+    "operator of all jobs": "Resize",
     "shard": "Call",
 }
 REFUSED = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
@@ -62,14 +64,6 @@ def push(client):
     client.push({"t": (range(8), np.ones((8, 1)))})
 
 
-def eventually(action):
-    for _ in range(300):
-        if action():
-            return
-        time.sleep(0.1)
-    raise AssertionError("it stayed false")
-
-
 def fails(action, *arguments):
     try:
         action(*arguments)
@@ -82,7 +76,12 @@ def test_every_call_against_every_role(secure, keys):
     files = [(keys / "operator" / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt")]
     channel = grpc.secure_channel(secure.address, grpc.ssl_channel_credentials(*files))
     holders = {f"ads-{role}": ROLES[: i + 1] for i, role in enumerate(ROLES)}
-    holders |= {"operator": ROLES, "monitor": ["reader"], "shard": ["shard"], "feed-operator": []}
+    holders |= {
+        "operator": [*ROLES, "operator of all jobs"],
+        "monitor": ["reader"],
+        "shard": ["shard"],
+        "feed-operator": [],
+    }
     tokens = {name: (keys / name / "token").read_text().strip() for name in holders}
     services = [
         s

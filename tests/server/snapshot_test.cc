@@ -20,13 +20,13 @@ TEST(Capture, MakesWritersWaitAtItsBoundAndSavesTheirPagesAsTheyWere) {
   const Spec spec = Must(Spec::Create(
       FromText<v1::Definition>("name: 'w' shape: [32, 262144] init { constant { value: 1 } }")));
   const std::shared_ptr<Tensor> tensor =
-      Must(Tensor::Create(spec, {}, budget, Tensor::Start::kFresh));
+      Must(Tensor::Create(spec, Territory::Whole(), budget, Tensor::Start::kFresh));
   const JobSettings settings;
   Job job("job", settings);
   job.EditCatalog([&](Catalog& catalog) {
     Entry entry(tensor);
- entry.generation = 1;
- catalog.Add(std::move(entry));
+    entry.generation = 1;
+    catalog.Add(std::move(entry));
     return true;
   });
   Capture capture({&job}, false, kQueueBlocks * kBlockBytes);

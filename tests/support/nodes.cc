@@ -40,7 +40,7 @@ absl::Status Nodes::Start() {
     nodes_.push_back(std::move(opened));
   }
   connected_ = true;
-  for (const std::unique_ptr<Node>& started : nodes_) started->Start([] {});
+  for (const std::unique_ptr<Node>& started : nodes_) started->Start([](bool /*healthy*/) {});
   // Every turn of the leader's settles the cluster first.
   v1::PeerRequest join;
   join.mutable_join();
@@ -62,12 +62,26 @@ absl::Status Nodes::Stop() {
   return status;
 }
 
-absl::Status Nodes::Call(uint32_t shard, const v1::PeerRequest& request, absl::Time deadline,
-                         v1::PeerResponse& response) {
-  const std::shared_lock lock(mu_, std::try_to_lock);
-  if (!lock || !connected_ || (drops && drops(shard, request)))
-    return absl::UnavailableError("it cannot be reached");
-  return nodes_[shard]->HandlePeer({"peer", deadline}, request, response);
+class Nodes::Wire final : public Line {
+ public:
+  Wire(Nodes& nodes, uint32_t shard) : nodes_(nodes), shard_(shard) {}
+
+  absl::Status Call(const v1::PeerRequest& request, absl::Time deadline,
+                    v1::PeerResponse& response) override {
+    const std::shared_lock lock(nodes_.mu_, std::try_to_lock);
+    if (!lock || !nodes_.connected_ || (nodes_.drops && nodes_.drops(shard_, request)))
+      return absl::UnavailableError("it cannot be reached");
+    return nodes_.node(shard_).HandlePeer({"peer", deadline}, request, response);
+  }
+  void Close() override {}
+
+ private:
+  Nodes& nodes_;
+  const uint32_t shard_;
+};
+
+std::unique_ptr<Line> Nodes::Dial(const std::string& address) {
+  return std::make_unique<Wire>(*this, std::stoul(address.substr(address.find(':') + 1)));
 }
 
 void Nodes::Parse(const std::string& text, google::protobuf::Message& message) {
@@ -83,7 +97,7 @@ v1::Piece Nodes::CounterPiece(uint32_t shard) const {
   v1::Piece piece;
   piece.set_name("t");
   for (uint64_t id = 0; id < 20; ++id) {
-    if (SlotRange::OfShard(shard, shards()).Contains(RowSlot(id))) piece.add_ids(id);
+    if (EqualRun(shard, shards())[RowSlot(id)]) piece.add_ids(id);
   }
   return piece;
 }

@@ -63,9 +63,8 @@ class Nodes final : private Network {
   static void Parse(const std::string& text, google::protobuf::Message& message);
   v1::Piece CounterPiece(uint32_t shard) const;
 
-  absl::Status Call(uint32_t shard, const v1::PeerRequest& request, absl::Time deadline,
-                    v1::PeerResponse& response) override;
-  void Close() override {}
+  class Wire;
+  std::unique_ptr<Line> Dial(const std::string& address) override;
 
   const std::function<void(NodeOptions&)> adjust_;
   std::deque<FakeFileSystem> disks_;

@@ -14,6 +14,7 @@ class Usage(NamedTuple):
 def usage(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
-    return Usage(
-        int(fields[21]) / 256, int(fields[17]), descriptors, int(fields[11]) + int(fields[12])
-    )
+    # Shared memory is the trainers': they make it, and it goes with them.
+    shared = int(Path(f"/proc/{pid}/status").read_text().partition("RssShmem:")[2].split()[0])
+    mebibytes = int(fields[21]) / 256 - shared / 1024
+    return Usage(mebibytes, int(fields[17]), descriptors, int(fields[11]) + int(fields[12]))

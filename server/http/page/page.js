@@ -46,7 +46,25 @@ function record(name) {
   histories.set(name, { last: now, points: points.slice(-KEPT_POINTS) });
 }
 
+function standby(seat) {
+  const stage = { SEEDING: " (being seeded)", SYNCED: " (copying snapshots)", READY: "" }[seat.stage];
+  return element("span", { class: seat.stage === "SEEDING" ? "bad" : "good" }, seat.standby ? seat.standby.address + stage : "none");
+}
+
+function describePool({ map, spares }) {
+  const addresses = (processes) => processes.map((process) => process.address).join(", ");
+  const joining = map.seats.slice(map.placement?.shards).map((seat) => seat.primary);
+  return `Spares: ${addresses(spares) || "none"}. Takeovers: ${map.promotions}.${joining.length ? ` New shards: ${addresses(joining)}.` : ""}`;
+}
+
+function describeResize({ map, slots_moving }) {
+  const [done, total] = ["work_done", "work_total"].map((key) => sum(cluster.shards, (shard) => shard.status[key]));
+  const progress = total ? `, ${Math.floor((100 * done) / total)}% of this stage done` : "";
+  return `Resizing from ${map.placement.shards} shards to ${map.resize.target.shards}: ${slots_moving} slots are moving${progress}`;
+}
+
 function showShards(name) {
+  document.getElementById("pool").textContent = cluster.pool ? describePool(cluster.pool) : "";
   const mean = sum(shares(name), (job) => job.bytes) / shares(name).length;
   const rows = cluster.shards.map((shard) => {
     const { status } = shard;
@@ -58,13 +76,14 @@ function showShards(name) {
       `${status.shard}${status.shard ? "" : " (leader)"}`,
       status.shards[status.shard],
       element("span", { class: serving ? "good" : "bad" }, state),
+      ...(cluster.pool ? [standby(cluster.pool.map.seats[status.shard])] : []),
       limit ? bar(status.memory_bytes, limit, `${bytes(status.memory_bytes)} of ${bytes(limit)}`) : "",
       job ? bytes(job.bytes) : "",
       job && mean ? `${Math.round((100 * job.bytes) / mean)}%` : "",
       job ? count(job.rows) : "",
     ];
   });
-  table("shards", ["Shard", "Address", "State", "Memory", "This job#", "Of an even share#", "Rows#"], rows, "");
+  table("shards", ["Shard", "Address", "State", ...(cluster.pool ? ["Standby"] : []), "Memory", "This job#", "Of an even share#", "Rows#"], rows, "");
 }
 
 function showTrainers(trainers) {
@@ -119,10 +138,12 @@ function showAlerts(jobs) {
     status?.loss?.description && `Pushes were lost ${ago(status.loss.unix_micros)}: ${status.loss.description}`,
     lost.length && `Data is lost until it is restored, assigned or removed: ${lost.join(", ")}`,
     failure && `Automatic snapshots fail: ${failure}`,
+    cluster.pool?.etcd_error && `No standby can take over while etcd is away: ${cluster.pool.etcd_error}`,
   ];
   const waits = (status?.waits ?? []).filter((wait) => wait.seconds > 2);
   document.getElementById("alerts").replaceChildren(
     ...bad.filter(Boolean).map((text) => element("p", { class: "alert bad" }, text)),
+    ...(cluster.pool?.map.resize ? [element("p", { class: "alert" }, describeResize(cluster.pool))] : []),
     ...waits.map((wait) => element("p", { class: "alert" }, `${wait.tensor} has waited ${duration(wait.seconds)} for ${wait.waiting_for}`)),
   );
 }
@@ -134,7 +155,7 @@ function showHealth(text, good) {
 function show() {
   const jobs = shares(picker.value);
   const serving = cluster.shards.filter((shard) => shard.status.state === "SERVING").length;
-  showHealth(`${serving} of ${cluster.shards.length} shards serving`, serving === cluster.shards.length);
+  showHealth(`${serving} of ${cluster.shards.length} shards serving`, serving > 0 && serving === cluster.shards.length);
   document.getElementById("version").textContent = cluster.shards.find((shard) => shard.status.version)?.status.version ?? "";
   const points = histories.get(picker.value)?.points ?? [];
   chart("pushes", points, ["pushes"], rate);

@@ -33,6 +33,10 @@ class Admin:
         """Returns one hash of all weights, optimizer state and step counts."""
         return self._connection.digest()
 
+    def resize(self, shards: int) -> None:
+        """Changes the number of shards of a cluster with etcd, for all jobs, while they train."""
+        self._connection.resize(shards)
+
     def save_snapshot(self, name: str) -> Snapshot:
         """Saves one cut while training goes on, and returns once it is durable on every shard."""
         return Snapshot._parse(self._connection.save_snapshot(name))

@@ -1,0 +1,91 @@
+#include "client/internal/directory.h"
+
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "proto/limits.h"
+#include "proto/placement.h"
+#include "proto/status_macros.h"
+
+namespace paramd::internal {
+
+std::string Map::Label(uint32_t shard) const {
+  return absl::StrFormat("shard %d (%s)", shard,
+                         shard < shards() ? addresses[shard].ToString() : "gone");
+}
+
+absl::StatusOr<std::vector<Address>> ParseAddresses(std::string_view text) {
+  std::vector<Address> addresses;
+  for (const std::string_view one : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(Address address, Address::Parse(absl::StripAsciiWhitespace(one)));
+    addresses.push_back(std::move(address));
+  }
+  return addresses;
+}
+
+MapPtr Directory::map() const {
+  const absl::ReaderMutexLock lock(mu_);
+  return map_;
+}
+
+std::shared_ptr<Link> Directory::LinkTo(const std::string& address) {
+  const absl::MutexLock lock(mu_);
+  std::shared_ptr<Link>& link = links_[address];
+  if (link == nullptr) link = std::make_shared<Link>(address, credentials_);
+  return link;
+}
+
+absl::Status Directory::Adopt(const std::string& from, const v1::Cluster& cluster) {
+  Map map{.version = cluster.version(),
+          .epoch = cluster.epoch(),
+          .shard_of_slot = {cluster.slots().begin(), cluster.slots().end()}};
+  for (const std::string& shard : cluster.shards()) {
+    // The given address may be a proxy's or a tunnel's, and is known to work.
+    const bool given = !map.pooled() && map.shards() == cluster.self();
+    ASSIGN_OR_RETURN(Address address, Address::Parse(given ? from : shard));
+    map.addresses.push_back(std::move(address));
+  }
+  if (map.shard_of_slot.size() != kSlots || std::ranges::max(map.shard_of_slot) >= map.shards())
+    return absl::FailedPreconditionError(absl::StrCat(from, " sent no usable cluster map"));
+  std::set<std::string> sources(cluster.others().begin(), cluster.others().end());
+  for (const Address& address : map.addresses) sources.insert(address.ToString());
+  for (const Address& address : given_) sources.insert(address.ToString());
+  map.sources.assign(sources.begin(), sources.end());
+
+  const absl::MutexLock lock(mu_);
+  if (map_ == nullptr) turn_ = RandomId();  // Trainers are not all to ask the same process.
+  if (map_ != nullptr && map.version <= map_->version) return absl::OkStatus();
+  absl::erase_if(links_, [&](const auto& link) { return !sources.contains(link.first); });
+  map_ = std::make_shared<Map>(std::move(map));
+  version_ = map_->version;
+  return absl::OkStatus();
+}
+
+void Directory::Refresh(absl::Duration period, const std::string& silent) {
+  constexpr int kTries = 3;
+  constexpr absl::Duration kPatience = absl::Milliseconds(250);
+  const MapPtr known = map();
+  {
+    const absl::MutexLock lock(mu_);
+    if (!known->pooled() || absl::Now() - refreshed_ < period) return;
+    refreshed_ = absl::Now();
+  }
+  v1::GetClusterRequest request;
+  *request.mutable_caller() = caller_;
+  request.set_map_only(true);
+  const absl::Time deadline = absl::Now() + kPatience;
+  for (int tries = 0; tries < kTries && absl::Now() < deadline; ++tries) {
+    mu_.lock();
+    const std::string& source = known->sources[turn_++ % known->sources.size()];
+    mu_.unlock();
+    v1::Cluster cluster;
+    if ((source != silent || known->sources.size() == 1) &&
+        LinkTo(source)->Call("Paramd/GetCluster", request, deadline, cluster).ok() &&
+        Adopt(source, cluster).ok())
+      return;
+  }
+}
+
+}  // namespace paramd::internal

@@ -1,0 +1,32 @@
+#ifndef PARAMD_SERVER_CLUSTER_FETCHER_H_
+#define PARAMD_SERVER_CLUSTER_FETCHER_H_
+
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/roster.h"
+#include "server/cluster/shard.h"
+
+namespace paramd {
+
+// Gets the parts of snapshots that a standby lacks, or a shard that gains slots. Thread-safe.
+class Fetcher {
+ public:
+  Fetcher(const NodeOptions& options, const Shard& shard, const Roster& roster)
+      : options_(options), shard_(shard), roster_(roster) {}
+
+  // Of all snapshots in the ledger, and of `extra` if it has an id. A part that no process has is
+  // passed over.
+  absl::Status Fetch(const v1::Manifest& extra);
+
+ private:
+  absl::Status FetchPart(const v1::Manifest& manifest, uint32_t part);
+
+  const NodeOptions& options_;
+  const Shard& shard_;
+  const Roster& roster_;
+  // One at a time, so that no part comes twice.
+  absl::Mutex mu_;
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_CLUSTER_FETCHER_H_

@@ -1,0 +1,66 @@
+#include "server/cluster/follower.h"
+
+#include "absl/time/clock.h"
+#include "proto/status_macros.h"
+#include "server/cluster/journal.h"
+
+namespace paramd {
+
+absl::Status Follower::Stage(const v1::Event& event) {
+  if (event.has_handover()) {
+    handed_over_ = true;
+    return absl::OkStatus();
+  }
+  if (!stages_ || event.job().empty()) return replay_(event);
+  if (!event.has_commit()) {
+    staged_[event.job()].push_back(event);
+    return absl::OkStatus();
+  }
+  for (const v1::Event& staged : std::exchange(staged_[event.job()], {}))
+    RETURN_IF_ERROR(replay_(staged));
+  return absl::OkStatus();
+}
+
+absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerResponse& response) {
+  // A batch can take long, as with a restore. Its repeats show the journal that the work goes on.
+  const std::unique_lock lock(work_, std::chrono::milliseconds(200));
+  response.set_busy(!lock);
+  if (!lock) return absl::OkStatus();
+  RETURN_IF_ERROR(refusal_);
+  RETURN_IF_ERROR(failure());
+  if (closed_) return absl::UnavailableError("the standby is taking over");
+  if (follow.batch() > batch_ + 1) return absl::FailedPreconditionError("a batch is missing");
+  absl::Status status;
+  for (const v1::Event& event : follow.events()) {
+    if (follow.batch() > batch_ && status.ok()) status = Stage(event);
+  }
+  batch_ = std::max<uint64_t>(batch_, follow.batch());
+  heard_ = absl::Now();
+  if (status.ok()) return status;
+  const absl::MutexLock failing(mu_);
+  // No other try can mend it.
+  return failure_ = absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
+}
+
+void Follower::Refuse(absl::Status why) {
+  const std::scoped_lock lock(work_);
+  refusal_ = std::move(why);
+}
+
+bool Follower::CloseIfSilent() {
+  const std::unique_lock lock(work_, std::chrono::milliseconds(20));
+  if (!lock || !failure().ok()) return false;
+  return closed_ = handed_over_ || absl::Now() - heard_ > 1.5 * Journal::kFreshness;
+}
+
+void Follower::Reopen() {
+  const std::scoped_lock lock(work_);
+  closed_ = false;
+}
+
+absl::Status Follower::failure() const {
+  const absl::MutexLock lock(mu_);
+  return failure_;
+}
+
+}  // namespace paramd

@@ -1,0 +1,58 @@
+#ifndef PARAMD_SERVER_CLUSTER_FOLLOWER_H_
+#define PARAMD_SERVER_CLUSTER_FOLLOWER_H_
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "proto/peer.pb.h"
+
+namespace paramd {
+
+// The far end of a Journal. It replays each event once, in order. Thread-safe.
+class Follower {
+ public:
+  using Replay = std::function<absl::Status(const v1::Event&)>;
+
+  // If it `stages`, a job's events are replayed only once their commit has come.
+  Follower(Replay replay, bool stages) : replay_(std::move(replay)), stages_(stages) {}
+
+  absl::Status Take(const v1::PeerRequest::Follow& follow, v1::PeerResponse& response);
+
+  // Answers every later batch with `why`, and returns once it replays none.
+  void Refuse(absl::Status why);
+  // Takes no batch until Reopen, provided that the journal has had its last word or been silent for
+  // a while.
+  bool CloseIfSilent();
+  void Reopen();
+
+  // Why a replay has failed. The copy is then of no use.
+  absl::Status failure() const;
+  bool handed_over() const { return handed_over_; }
+
+ private:
+  absl::Status Stage(const v1::Event& event);
+
+  const Replay replay_;
+  const bool stages_;
+  std::atomic<bool> handed_over_ = false;
+
+  // Held through a batch. It guards what follows.
+  std::timed_mutex work_;
+  uint64_t batch_ = 0;
+  absl::Time heard_ = absl::Now();
+  bool closed_ = false;
+  absl::Status refusal_;
+  std::map<std::string, std::vector<v1::Event>> staged_;
+
+  mutable absl::Mutex mu_;
+  absl::Status failure_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_CLUSTER_FOLLOWER_H_

@@ -1,0 +1,203 @@
+#include "server/cluster/journal.h"
+
+#include "proto/status_macros.h"
+
+namespace paramd {
+namespace {
+
+constexpr size_t kBatchBytes = size_t{4} << 20;
+constexpr size_t kQueueBytes = 4 * kBatchBytes;
+constexpr absl::Duration kHeartbeat = absl::Milliseconds(200);
+constexpr absl::Duration kMostSilence = absl::Seconds(2);
+// A network that is slower than this is taken for a broken one.
+constexpr double kLeastBytesPerSecond = 8e6;
+
+}  // namespace
+
+Journal::Journal(std::unique_ptr<Line> line, v1::PeerRequest envelope, std::optional<SlotSet> slots,
+                 std::function<void()> failed)
+    : Feed(slots),
+      line_(std::move(line)),
+      envelope_(std::move(envelope)),
+      failed_(std::move(failed)),
+      sender_([this] { Run(); }) {}
+
+void Journal::Append(v1::Event event) {
+  const size_t bytes = event.ByteSizeLong();
+  const absl::MutexLock lock(mu_);
+  // Even a closed journal counts it, so that Confirm does not take it for sent.
+  ++appended_;
+  if (closed_) return;
+  queue_.emplace_back(std::move(event), bytes);
+  queued_bytes_ += bytes;
+}
+
+void Journal::AwaitRoom() {
+  const auto has_room = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return queued_bytes_ < kQueueBytes || !bounded_;
+  };
+  const absl::MutexLock lock(mu_, absl::Condition(&has_room));
+}
+
+void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
+  std::vector<std::tuple<Job*, uint64_t, uint64_t>> tensors;
+  uint64_t total = 0;
+  for (Job* job : jobs) {
+    for (const Entry& entry : job->Entries())
+      total += std::get<2>(tensors.emplace_back(job, entry.generation, entry.tensor->bytes()));
+  }
+  Progress::Scope work(progress, total, /*interruptible=*/false);
+  const auto is_quiet = [&]()
+                            ABSL_NO_THREAD_SAFETY_ANALYSIS { return queued_bytes_ < kBatchBytes; };
+  for (auto [job, generation, left] : tensors) {
+    for (Tensor::Cursor cursor; !closed_ && job->SendPage(*this, generation, cursor);) {
+      const uint64_t bytes = std::min(left, std::exchange(cursor.bytes, 0));
+      left -= bytes;
+      work.on_bytes()(bytes).IgnoreError();
+      // Pushes come first, but must not keep the copy from ever ending.
+      const absl::MutexLock lock(mu_);
+      mu_.AwaitWithTimeout(absl::Condition(&is_quiet), absl::Milliseconds(20));
+    }
+    work.on_bytes()(left).IgnoreError();
+  }
+}
+
+absl::Status Journal::Flush(absl::Time deadline) {
+  const absl::MutexLock lock(mu_);
+  const auto done = [&, target = appended_, now = absl::Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return taken_ >= target && asked_ > now - kFreshness;
+  };
+  const auto over = [&] { return done() || closed_; };
+  wanted_ |= !done();
+  mu_.AwaitWithDeadline(absl::Condition(&over), deadline);
+  if (closed_) return status_.ok() ? absl::UnavailableError("the copy was called off") : status_;
+  return done() ? absl::OkStatus() : absl::UnavailableError("it does not answer");
+}
+
+absl::Status Journal::Ask(const v1::PeerRequest& request, v1::PeerResponse& response) {
+  v1::PeerRequest signed_request = envelope_;
+  signed_request.clear_follow();
+  signed_request.MergeFrom(request);
+  return line_->Call(signed_request, absl::InfiniteFuture(), response);
+}
+
+void Journal::Require() {
+  const absl::MutexLock lock(mu_);
+  required_ = true;
+}
+
+bool Journal::required() const {
+  const absl::MutexLock lock(mu_);
+  return required_ && !verdict_;
+}
+
+absl::Status Journal::Confirm(absl::Time deadline, bool read) {
+  const absl::MutexLock lock(mu_);
+  if (!required_) return absl::OkStatus();
+  // Once the journal has failed, changes are no longer appended to it.
+  const auto confirmed = [&, target = read ? 0 : appended_,
+                          now = absl::Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return verdict_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
+  };
+  wanted_ |= !confirmed();
+  if (!mu_.AwaitWithDeadline(absl::Condition(&confirmed), deadline))
+    return absl::UnavailableError("the shard is waiting for its standby, or for etcd to drop it");
+  return verdict_.value_or(absl::OkStatus());
+}
+
+absl::Status Journal::status() const {
+  const absl::MutexLock lock(mu_);
+  return status_;
+}
+
+absl::Duration Journal::silence() const {
+  const absl::MutexLock lock(mu_);
+  return absl::Now() - heard_;
+}
+
+bool Journal::IsLost() const {
+  // One failure may only mean that this process was paused.
+  const absl::MutexLock lock(mu_);
+  return !status_.ok() || (failures_ > 1 && absl::Now() - heard_ > kMostSilence);
+}
+
+void Journal::Fail(absl::Status why) {
+  {
+    const absl::MutexLock lock(mu_);
+    if (closed_.exchange(true)) return;
+    status_ = std::move(why);
+    queue_.clear();
+    queued_bytes_ = 0;
+  }
+  line_->Close();
+  if (!status().ok()) failed_();
+}
+
+void Journal::End(absl::Status verdict) {
+  {
+    const absl::MutexLock lock(mu_);
+    if (!verdict_) verdict_ = std::move(verdict);
+  }
+  Fail(absl::OkStatus());
+}
+
+void Journal::Unbind() {
+  const absl::MutexLock lock(mu_);
+  bounded_ = false;
+}
+
+size_t Journal::NextBatch(v1::PeerRequest& request) {
+  const auto is_due = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return closed_ || wanted_ || queued_bytes_ >= kBatchBytes / 2;
+  };
+  v1::PeerRequest::Follow& follow = *request.mutable_follow();
+  follow.mutable_events()->DeleteSubrange(0, follow.events_size());
+  follow.set_batch(follow.batch() + 1);
+  const absl::MutexLock lock(mu_);
+  mu_.AwaitWithTimeout(absl::Condition(&is_due), kHeartbeat);
+  for (size_t bytes = 0; !queue_.empty(); queue_.pop_front()) {
+    auto& [event, size] = queue_.front();
+    if (bytes > 0 && bytes + size > kBatchBytes) break;
+    bytes += size;
+    queued_bytes_ -= size;
+    *follow.add_events() = std::move(event);
+  }
+  wanted_ &= !queue_.empty();
+  return follow.events_size();
+}
+
+absl::Status Journal::Deliver(const v1::PeerRequest& request) {
+  const absl::Duration patience =
+      absl::Seconds(1 + (static_cast<double>(request.ByteSizeLong()) / kLeastBytesPerSecond));
+  while (!closed_) {
+    const absl::Time start = absl::Now();
+    v1::PeerResponse response;
+    absl::Status status = line_->Call(request, start + patience, response);
+    {
+      const absl::MutexLock lock(mu_);
+      failures_ = status.ok() ? 0 : failures_ + 1;
+      if (status.ok()) {
+        asked_ = start;
+        heard_ = absl::Now();
+      }
+    }
+    if (status.ok() ? !response.busy() : !absl::IsUnavailable(status) || (IsLost() && !required()))
+      return status;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return absl::UnavailableError("the copy was called off");
+}
+
+void Journal::Run() {
+  for (v1::PeerRequest request = envelope_; !closed_;) {
+    const size_t events = NextBatch(request);
+    if (absl::Status status = Deliver(request); !status.ok()) {
+      Fail(std::move(status));
+      return;
+    }
+    const absl::MutexLock lock(mu_);
+    taken_ += events;
+  }
+}
+
+}  // namespace paramd

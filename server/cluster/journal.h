@@ -1,0 +1,98 @@
+#ifndef PARAMD_SERVER_CLUSTER_JOURNAL_H_
+#define PARAMD_SERVER_CLUSTER_JOURNAL_H_
+
+#include <deque>
+#include <memory>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/network.h"
+#include "server/snapshot/progress.h"
+#include "server/training/job.h"
+
+namespace paramd {
+
+// Sends a shard's events to one Follower, in batches, and in order. When it has none, it sends an
+// empty batch as a sign of life. Thread-safe.
+class Journal final : public Feed {
+ public:
+  // For so long after a batch has set out, a follower that has taken it does not take over.
+  static constexpr absl::Duration kFreshness = absl::Milliseconds(500);
+
+  // `envelope` has the stream's name in its `follow`. `failed` is called if the journal fails.
+  Journal(
+      std::unique_ptr<Line> line, v1::PeerRequest envelope, std::optional<SlotSet> slots,
+      std::function<void()> failed = [] {});
+  ~Journal() override { Release(); }
+
+  void Append(v1::Event event) override;
+  void AwaitRoom() override;
+  bool closed() const override { return closed_; }
+
+  // Copies the stored pages of the jobs, while training goes on.
+  void SendPages(absl::Span<Job* const> jobs, Progress& progress);
+  // Waits until the follower has all that was appended.
+  absl::Status Flush(absl::Time deadline);
+  // Makes another call of the follower's process, for as long as the journal lasts.
+  absl::Status Ask(const v1::PeerRequest& request, v1::PeerResponse& response);
+
+  // From now on the follower may be taken for up to date. So the journal no longer gives up on it
+  // by itself, and nothing is to be acknowledged without Confirm.
+  void Require();
+  bool required() const;
+  // Waits until the follower has all that was appended or, for a mere `read`, has shown that it has
+  // not taken over. Or else until the journal is released.
+  absl::Status Confirm(absl::Time deadline, bool read = false);
+
+  // Why it has failed, if it has.
+  absl::Status status() const;
+  // For how long calls have been failing, or nothing has come back.
+  absl::Duration silence() const;
+  // The follower has failed to answer several times, and for too long.
+  bool IsLost() const;
+
+  // Each of these closes the journal. After Fail, Confirm still waits for one of the others.
+  // Release says that nobody relies on the follower any more, and Disown that this shard is
+  // another's now.
+  void Fail(absl::Status why);
+  void Release() { End(absl::OkStatus()); }
+  void Disown() { End(absl::UnavailableError("this process is no longer the shard's primary")); }
+  // The shard is stopping, and its last changes must not wait for room.
+  void Unbind();
+
+ private:
+  void End(absl::Status verdict);
+  void Run();
+  // Returns how many events it holds.
+  size_t NextBatch(v1::PeerRequest& request);
+  absl::Status Deliver(const v1::PeerRequest& request);
+
+  const std::unique_ptr<Line> line_;
+  const v1::PeerRequest envelope_;
+  const std::function<void()> failed_;
+  std::atomic<bool> closed_ = false;
+
+  mutable absl::Mutex mu_;
+  // With the size of each.
+  std::deque<std::pair<v1::Event, size_t>> queue_ ABSL_GUARDED_BY(mu_);
+  size_t queued_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t appended_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t taken_ ABSL_GUARDED_BY(mu_) = 0;
+  // Somebody waits for what is in the queue.
+  bool wanted_ ABSL_GUARDED_BY(mu_) = false;
+  bool required_ ABSL_GUARDED_BY(mu_) = false;
+  bool bounded_ ABSL_GUARDED_BY(mu_) = true;
+  // When the latest call that was answered set out, and when its answer came.
+  absl::Time asked_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
+  absl::Time heard_ ABSL_GUARDED_BY(mu_) = absl::Now();
+  int failures_ ABSL_GUARDED_BY(mu_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(mu_);
+  // What Confirm answers once the journal has ended.
+  std::optional<absl::Status> verdict_ ABSL_GUARDED_BY(mu_);
+
+  std::jthread sender_;
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_CLUSTER_JOURNAL_H_

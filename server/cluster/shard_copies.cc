@@ -1,0 +1,273 @@
+// A shard as a primary with a standby, as that standby, and as a party to a resize.
+
+#include "absl/strings/str_cat.h"
+#include "proto/limits.h"
+#include "proto/status_macros.h"
+#include "server/cluster/shard.h"
+#include "server/pool/placements.h"
+
+namespace paramd {
+namespace {
+
+using State = v1::ShardStatus;
+
+void Describe(const SlotSet& held, bool complete, v1::Event& event) {
+  const std::vector<uint32_t> runs = RunsOf(held);
+  event.mutable_holding()->mutable_slot_runs()->Assign(runs.begin(), runs.end());
+  event.mutable_holding()->set_complete(complete);
+}
+
+}  // namespace
+
+std::shared_ptr<Journal> Shard::journal() const {
+  if (!has_journal_) return nullptr;
+  const absl::ReaderMutexLock lock(mu_);
+  return journal_;
+}
+
+std::shared_ptr<Mover> Shard::mover() const {
+  const absl::ReaderMutexLock lock(mu_);
+  return mover_;
+}
+
+void Shard::Record(absl::FunctionRef<void(v1::Event&)> fill) const {
+  const std::shared_ptr<Journal> standby = journal();
+  if (standby == nullptr || standby->closed()) return;
+  v1::Event event;
+  fill(event);
+  standby->Append(std::move(event));
+}
+
+absl::Status Shard::Confirm(absl::Time deadline, bool read) const {
+  const std::shared_ptr<Journal> standby = journal();
+  return standby == nullptr ? absl::OkStatus() : standby->Confirm(deadline, read);
+}
+
+bool Shard::CanSeed() const {
+  return state_ == State::SERVING || (state_ == State::JOINING && mover() != nullptr);
+}
+
+bool Shard::TryToAttach(const std::shared_ptr<Journal>& standby) {
+  if (!control_.try_lock()) return false;
+  const bool ready = CanSeed() && holdings_.crashed().empty();
+  if (ready) {
+    {
+      const absl::MutexLock lock(mu_);
+      journal_ = standby;
+      has_journal_ = true;
+    }
+    Record([&](v1::Event& event) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      *event.mutable_seed()->mutable_ledger() = CopyLedger();
+      *event.mutable_seed()->mutable_placement() = placement_;
+    });
+    Record([&](v1::Event& event) { Describe(territory_.held(), complete_, event); });
+    jobs_.Attach(standby);
+  }
+  control_.unlock();
+  return ready;
+}
+
+bool Shard::HandOver() {
+  const std::shared_ptr<Journal> standby = journal();
+  if (standby == nullptr || !standby->required()) return false;
+  Retire();
+  Record([](v1::Event& event) { event.set_handover(true); });
+  return standby->Flush(absl::Now() + absl::Seconds(2)).ok();
+}
+
+void Shard::Promote() {
+  const absl::MutexLock lock(mu_);
+  standby_ = false;
+  obstacle_ = absl::UnavailableError("it has just taken over");
+  if (state_ == State::STANDBY) state_ = State::JOINING;
+}
+
+absl::Status Shard::TakeSeed(const v1::Event::Seed& seed) {
+  if (seeded_ || !holdings_.starting())
+    return absl::AbortedError("the shard has its state already");
+  // What this process had before is out of date, and must not be taken for its state.
+  RETURN_IF_ERROR(archive_.fs().Remove(archive_.ShutdownFile()));
+  RETURN_IF_ERROR(archive_.fs().Remove(archive_.UsedShutdownFile()));
+  RETURN_IF_ERROR(ledger_file_.Replace(seed.ledger()));
+  seeded_ = true;
+  placement_ = seed.placement();
+  const SlotSet served = SlotsOf(placement_, options_.shard);
+  territory_.Set(served, served, placement_.epoch());
+  holdings_.StartEmpty(seed.ledger());
+  const absl::MutexLock lock(mu_);
+  ledger_ = seed.ledger();
+  return absl::OkStatus();
+}
+
+absl::Status Shard::HoldSlots(const SlotSet& slots, bool complete) {
+  AwaitPurge();
+  const SlotSet held = slots | territory_.served();
+  RETURN_IF_ERROR(holdings_.CheckRoom(held & ~territory_.held()));
+  Record([&](v1::Event& event) { Describe(held, complete, event); });
+  territory_.Set(territory_.served(), held, territory_.epoch());
+  complete_ = complete;
+  return holdings_.Widen();
+}
+
+void Shard::AwaitPurge() const {
+  mu_.lock();
+  const std::shared_future<void> purge = purge_;
+  mu_.unlock();
+  if (purge.valid()) purge.wait();
+}
+
+void Shard::EndMove() {
+  mu_.lock();
+  const std::shared_ptr<Mover> ended = std::move(mover_);
+  mu_.unlock();
+  if (ended != nullptr) ended->Close();
+}
+
+absl::Status Shard::Place(const v1::Placement& placement) {
+  const SlotSet served = SlotsOf(placement, options_.shard);
+  const SlotSet held = territory_.held();
+  if ((served & ~(complete_ ? held : territory_.served())).any())
+    return absl::FailedPreconditionError("the shard lacks slots that the map gives it");
+  const bool changed = served != held || served != territory_.served();
+  placement_ = placement;
+  complete_ = false;
+  if (served != held) ++purges_;
+  territory_.Set(served, served, placement.epoch());
+  for (Job* job : changed ? jobs_.All() : std::vector<Job*>()) job->FollowTerritory();
+  if (served == held) return absl::OkStatus();
+  std::vector<std::shared_ptr<Tensor>> tensors;
+  for (const Job* job : jobs_.All()) {
+    for (const Entry& entry : job->Entries()) tensors.push_back(entry.tensor);
+  }
+  AwaitPurge();
+  const absl::MutexLock lock(mu_);
+  purge_ = std::async(std::launch::async, [this, tensors = std::move(tensors)]() mutable {
+    for (const std::shared_ptr<Tensor>& tensor : std::exchange(tensors, {})) {
+      for (Tensor::Cursor cursor; tensor->Purge(cursor);) {
+        if (state_ == State::STOPPING) return;
+      }
+    }
+    --purges_;
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Shard::ReplayAdopt(const Request::Adopt& adopt) {
+  v1::PeerResponse response;
+  // A draft may not have fitted on the primary either. If it has, something is done with it later.
+  const absl::Status status = Adopt(adopt, response);
+  if (adopt.has_ledger()) RETURN_IF_ERROR(status);
+  missed_drafts_.clear();
+  for (const v1::CatalogEntry& draft : adopt.drafts()) {
+    if (!holdings_.HasDraft(draft)) missed_drafts_.insert(draft.generation());
+  }
+  if (holdings_.crashed().empty()) return absl::OkStatus();
+  return absl::DataLossError("the standby could not make or load a tensor that its primary has");
+}
+
+absl::Status Shard::ReplayLocked(const v1::Event& event) {
+  if (event.has_seed()) return TakeSeed(event.seed());
+  if (!seeded_) return absl::FailedPreconditionError("the shard has not been seeded");
+  switch (event.event_case()) {
+    case v1::Event::kHolding:
+      return HoldSlots(SlotsOfRuns(event.holding().slot_runs()), event.holding().complete());
+    case v1::Event::kAdopt:
+      return ReplayAdopt(event.adopt());
+    case v1::Event::kCounts:
+      TakeCounts(event.counts(), /*crashed=*/false);
+      return absl::OkStatus();
+    case v1::Event::kDigest: {
+      Request::Act act;
+      act.set_digest(true);
+      saver_.Start(event.digest().serial(), act, {&jobs_.Find(event.digest().job())},
+                   Extent(territory_.served()));
+      return absl::OkStatus();
+    }
+    case v1::Event::kState:
+      RETURN_IF_ERROR(CheckPlainName("job", event.job()));
+      RETURN_IF_ERROR(holdings_.AddEmpty(event.job(), event.state(), CopyLedger()));
+      break;
+    default:
+      if (missed_drafts_.contains(event.write().generation()))
+        return absl::ResourceExhaustedError("the standby has no room for a new tensor");
+  }
+  return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/true);
+}
+
+absl::Status Shard::Replay(const v1::Event& event) {
+  const absl::MutexLock lock(control_);
+  return ReplayLocked(event);
+}
+
+absl::Status Shard::Expect(const Request::Move& move) {
+  if (const std::shared_ptr<Mover> present = mover(); present && present->id() == move.id())
+    return absl::OkStatus();
+  for (const v1::Event& event : move.events()) RETURN_IF_ERROR(ReplayLocked(event));
+  if (mover() != nullptr || (move.events().empty() && NeedsSettling()))
+    return absl::UnavailableError("the shard has to be settled first");
+  if (move.target().slots_size() != kSlots) return absl::InvalidArgumentError("there is no target");
+  for (const Job* job : jobs_.All()) {
+    for (const Entry& entry : job->Entries()) {
+      if (!entry.draft && entry.tensor->lost()) return entry.tensor->spec().LostError();
+    }
+  }
+  const auto replay = [this](const v1::Event& event) {
+    if (event.has_confirm()) return Confirm(absl::Now() + absl::Seconds(5));
+    if (!event.has_page() && !event.has_write())
+      return absl::InvalidArgumentError("only data moves with slots");
+    return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/false);
+  };
+  {
+    const absl::MutexLock lock(mu_);
+    mover_ = std::make_shared<Mover>(move, placement_, options_.shard, replay);
+  }
+  return HoldSlots(SlotsOf(move.target(), options_.shard), /*complete=*/false);
+}
+
+absl::Status Shard::MoveLocked(const Request::Move& move, Mover& present) {
+  switch (move.step()) {
+    case Request::Move::SEND:
+      present.Start(jobs_, roster_, progress_);
+      return absl::OkStatus();
+    case Request::Move::CLOSE:
+      for (Job* job : jobs_.All()) job->CutShort(move.unfinished());
+      return absl::OkStatus();
+    case Request::Move::BRIEF:
+      for (const v1::Event& event : move.events()) RETURN_IF_ERROR(ReplayLocked(event));
+      return absl::OkStatus();
+    case Request::Move::HAND_OVER:
+      // The others may not have finished, but then the map never gives the shard their slots.
+      RETURN_IF_ERROR(HoldSlots(territory_.held(), /*complete=*/true));
+      SetPrepared(absl::Now());
+      return present.HandOver(jobs_.All());
+    default:
+      return absl::InvalidArgumentError("the step is of no known kind");
+  }
+}
+
+absl::Status Shard::Move(const Request::Move& move) {
+  if (move.step() == Request::Move::TIDY) {
+    AwaitPurge();
+    return absl::OkStatus();
+  }
+  std::shared_ptr<Mover> present;
+  {
+    const absl::MutexLock lock(control_);
+    if (state_ == State::STOPPING) return absl::UnavailableError("the shard is stopping");
+    if (move.step() == Request::Move::EXPECT) return Expect(move);
+    present = mover();
+    if (present == nullptr || present->id() != move.id())
+      return absl::UnavailableError("the resize was interrupted");
+    if (move.step() != Request::Move::AWAIT) return MoveLocked(move, *present);
+  }
+  return present->Await();
+}
+
+absl::Status Shard::TakeSlots(const Request& request, v1::PeerResponse& response) const {
+  const std::shared_ptr<Mover> present = mover();
+  if (present == nullptr || present->id() != request.follow().stream())
+    return absl::UnavailableError("the resize is over");
+  return present->Take(request.sender(), request.follow(), response);
+}
+
+}  // namespace paramd

@@ -1,0 +1,214 @@
+#include "server/cluster/tenure.h"
+
+#include "proto/status_macros.h"
+#include "spdlog/spdlog.h"
+
+namespace paramd {
+namespace {
+
+using Request = v1::PeerRequest;
+
+constexpr absl::Duration kJoinTimeout = absl::Seconds(10);
+
+}  // namespace
+
+Tenure::Tenure(NodeOptions options, Network& network, Pool* pool, uint64_t id)
+    : options_(std::move(options)),
+      pool_(pool),
+      id_(id),
+      roster_(options_, network, MapSource(options_, pool)),
+      follower_([this](const v1::Event& event) { return shard_->Replay(event); }, /*stages=*/true) {
+}
+
+absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, FileSystem& fs,
+                                                     Network& network, Pool* pool, uint64_t id,
+                                                     bool standby) {
+  std::shared_ptr<Tenure> tenure(new Tenure(std::move(options), network, pool, id));
+  const NodeOptions& kept = tenure->options_;
+  Roster& roster = tenure->roster_;
+  ASSIGN_OR_RETURN(tenure->shard_, Shard::Open(kept, fs, roster, standby));
+  Shard& shard = *tenure->shard_;
+  tenure->fetcher_ = std::make_unique<Fetcher>(kept, shard, roster);
+  tenure->coordinator_ = std::make_unique<Coordinator>(kept, shard, roster);
+  Coordinator& coordinator = *tenure->coordinator_;
+  coordinator.ask_self = [self = tenure.get()](const Request& request, v1::PeerResponse& response) {
+    return self->HandlePeer(request, absl::InfiniteFuture(), response);
+  };
+  tenure->registrar_ = std::make_unique<Registrar>(kept, shard, coordinator);
+  tenure->snapshots_ = std::make_unique<Snapshots>(kept, coordinator);
+  tenure->referee_ = std::make_unique<Referee>(kept, shard, coordinator, roster);
+  if (pool != nullptr) {
+    tenure->resizer_ =
+        std::make_unique<Resizer>(*pool, shard, coordinator, *tenure->snapshots_, tenure->halted_);
+  }
+  return tenure;
+}
+
+void Tenure::Promote() {
+  follower_.Refuse(absl::FailedPreconditionError("the standby has taken over"));
+  shard_->Promote();
+}
+
+void Tenure::Start(uint64_t term, std::function<void()> on_serving) {
+  const absl::MutexLock lock(life_);
+  if (!threads_.empty() || halted_.HasBeenNotified()) return;
+  if (index() == kLeader) roster_.set_term(term);
+  threads_.emplace_back([this, on_serving = std::move(on_serving)] { StayJoined(on_serving); });
+  threads_.emplace_back([this] { referee_->Watch(halted_); });
+  if (index() == kLeader && options_.snapshot_interval > absl::ZeroDuration())
+    threads_.emplace_back([this] { SavePeriodically(); });
+}
+
+void Tenure::Halt() {
+  const absl::MutexLock lock(life_);
+  if (halted_.HasBeenNotified() || shard_ == nullptr) return;
+  halted_.Notify();
+  shard_->Interrupt();
+  roster_.Close();
+  threads_.clear();
+}
+
+absl::Status Tenure::AskToSettle() {
+  const absl::Time deadline = absl::Now() + kJoinTimeout;
+  if (index() == kLeader) return Settle(deadline);
+  Request request;
+  request.mutable_join();
+  if (pool_ != nullptr) *request.mutable_join()->mutable_map() = *pool_->map();
+  v1::PeerResponse response;
+  return Within("the leader, " + roster_.Label(kLeader),
+                roster_.Call(kLeader, std::move(request), deadline + absl::Seconds(1), response));
+}
+
+void Tenure::StayJoined(const std::function<void()>& on_serving) {
+  constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
+  absl::Duration pause = kFirstPause;
+  absl::Status reported;
+  bool announced = false;
+  while (true) {
+    if (!announced && shard_->AwaitServing(absl::InfinitePast()).ok()) {
+      on_serving();
+      announced = true;
+    }
+    // Until the announcement, it must not sleep on a shard that has just begun to serve.
+    if (announced ? !shard_->AwaitNeedForLeader() : halted_.HasBeenNotified()) return;
+    const absl::Status status = AskToSettle();
+    if (status.ok()) {
+      pause = kFirstPause;
+      reported = status;
+      // The leader may not know yet that this process has the shard.
+      if (!shard_->AwaitServing(absl::InfinitePast()).ok()) absl::SleepFor(kFirstPause);
+      continue;
+    }
+    shard_->SetObstacle(status);
+    pause = std::min(2 * pause, absl::Milliseconds(250));
+    // Peers that are started together are a little apart, which is no news.
+    if (status != reported && (!absl::IsUnavailable(status) || pause >= absl::Milliseconds(250))) {
+      spdlog::warn("waiting for the cluster: {}", status.message());
+      reported = status;
+    }
+    if (halted_.WaitForNotificationWithTimeout(pause)) return;
+  }
+}
+
+void Tenure::SavePeriodically() {
+  for (absl::Duration pause = options_.snapshot_interval;
+       !halted_.WaitForNotificationWithTimeout(pause);) {
+    const absl::Time start = absl::Now();
+    const absl::Status status = snapshots_->SaveChangedJobs();
+    if (halted_.HasBeenNotified()) return;
+    if (!status.ok()) spdlog::error("automatic snapshot: {}", status.message());
+    const absl::Duration wanted = status.ok()
+                                      ? options_.snapshot_interval
+                                      : std::min(options_.snapshot_interval, absl::Seconds(30));
+    pause =
+        std::max(wanted, 9 * (absl::Now() - start));  // Saving takes a tenth of the time at most.
+    const absl::MutexLock lock(mu_);
+    snapshot_failures_ += status.ok() ? 0 : 1;
+    snapshot_error_ = status.message();
+  }
+}
+
+std::pair<std::string, uint64_t> Tenure::SnapshotFailures() const {
+  const absl::MutexLock lock(mu_);
+  return {snapshot_error_, snapshot_failures_};
+}
+
+absl::Status Tenure::Settle(absl::Time deadline) {
+  // Every turn starts by settling the cluster, if it needs that.
+  return coordinator_->Turn("settling the cluster", std::min(deadline, absl::Now() + kJoinTimeout),
+                            [] { return absl::OkStatus(); });
+}
+
+absl::Status Tenure::Stock(const v1::Manifest& manifest) {
+  if (pool_ == nullptr) return absl::OkStatus();
+  RETURN_IF_ERROR(fetcher_->Fetch(manifest));
+  const std::shared_ptr<Journal> journal = shard_->journal();
+  if (journal == nullptr || !journal->required()) return absl::OkStatus();
+  Request request;
+  *request.mutable_fetch()->mutable_manifest() = manifest;
+  v1::PeerResponse response;
+  // A full disk there must not stop saves here, nor cost the shard its standby.
+  const absl::Status status = journal->Ask(request, response);
+  if (!status.ok()) spdlog::error("the standby lacks some snapshots: {}", status.message());
+  return absl::OkStatus();
+}
+
+absl::Status Tenure::CompareDigests(const Request& finish, v1::PeerResponse& response) {
+  const std::shared_ptr<Journal> journal = shard_->journal();
+  Request request;
+  request.set_serial(finish.serial());
+  request.mutable_finish();
+  v1::PeerResponse theirs;
+  // It has none if it was still being seeded at the cut.
+  if (response.has_part() || journal == nullptr || !journal->required() ||
+      !journal->Ask(request, theirs).ok())
+    return absl::OkStatus();
+  const auto sums = [](const v1::PeerResponse& found) {
+    return std::tuple(found.digest_high(), found.digest_low(), found.digest_counts());
+  };
+  response.set_standby_agrees(sums(theirs) == sums(response));
+  if (response.standby_agrees()) return absl::OkStatus();
+  absl::Status differs = absl::InternalError("the standby's copy differs, and is made afresh");
+  journal->Fail(differs);
+  return differs;
+}
+
+absl::Status Tenure::HandleAsStandby(const Request& request, v1::PeerResponse& response) {
+  if (request.standby() != id_) return absl::UnavailableError("it is not that standby");
+  if (request.has_fetch()) return fetcher_->Fetch(request.fetch().manifest());
+  if (request.has_finish()) return shard_->Handle(request, response);
+  return follower_.Take(request.follow(), response);
+}
+
+absl::Status Tenure::HandlePeer(const Request& request, absl::Time deadline,
+                                v1::PeerResponse& response) {
+  if (request.has_read_part()) {
+    const Request::ReadPart& read = request.read_part();
+    ASSIGN_OR_RETURN(
+        const absl::Cord chunk,
+        shard_->archive().ReadChunk(read.manifest(), read.part(), read.offset(), read.bytes()));
+    response.set_chunk(chunk);
+    return absl::OkStatus();
+  }
+  if (request.standby() != 0) return HandleAsStandby(request, response);
+  if (pool_ != nullptr && (request.to() != index() || shard_->is_standby()))
+    return absl::UnavailableError("it is not that shard's primary");
+  switch (request.request_case()) {
+    case Request::kFetch:
+      return Stock(request.fetch().manifest());
+    case Request::kFinish:
+      RETURN_IF_ERROR(shard_->Handle(request, response));
+      return CompareDigests(request, response);
+    case Request::kJoin:
+    case Request::kReview:
+      break;
+    default:
+      return shard_->Handle(request, response);
+  }
+  if (index() != kLeader) return absl::FailedPreconditionError("this shard is not the leader");
+  if (request.has_join()) return Settle(deadline);
+  return referee_->Review(request.review().job(), request.review().overdue(), deadline,
+                          /*in_any_case=*/request.review().overdue().empty());
+}
+
+}  // namespace paramd

@@ -1,0 +1,42 @@
+// Which process holds which shard. Each edit is of a map that has its next version already.
+
+#ifndef PARAMD_SERVER_POOL_SEATING_H_
+#define PARAMD_SERVER_POOL_SEATING_H_
+
+#include <optional>
+
+#include "absl/status/status.h"
+#include "server/pool/registry.h"
+
+namespace paramd {
+
+inline bool IsSame(const v1::Process& one, const v1::Process& other) {
+  return one.incarnation() == other.incarnation() && one.address() == other.address();
+}
+
+// The process that is registered at that one's address, which may be a later one, or null.
+const v1::Process* AtAddressOf(const v1::Process& process, const Processes& processes);
+bool IsRegistered(const v1::Process& process, const Processes& processes);
+
+// The registered processes whose address is in no seat.
+Processes Spares(const v1::ClusterMap& map, const Processes& processes);
+
+// Adds seats until there are so many, on hosts that have the fewest. Once the spares run out, it
+// takes standbys. FAILED_PRECONDITION if those run out too.
+absl::Status AddSeats(uint32_t seats, const Processes& processes, v1::ClusterMap& map);
+
+// The spare that the shard is to have as its standby. As many shards as can get one on another
+// host. A shard that has a standby gets only one that is better.
+std::optional<v1::Process> ChooseStandby(const v1::ClusterMap& map, const Processes& processes,
+                                         uint32_t shard);
+
+// An empty `standby` leaves the shard without.
+void SetStandby(uint32_t shard, const v1::Process& standby, v1::ClusterMap& map);
+// A new primary calls any resize off. It is the standby, or else a process with only its disk.
+void Promote(uint32_t shard, v1::ClusterMap& map);
+void Reseat(uint32_t shard, const v1::Process& process, v1::ClusterMap& map);
+void CallOffResize(v1::ClusterMap& map);
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_POOL_SEATING_H_

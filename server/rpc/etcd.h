@@ -1,0 +1,26 @@
+#ifndef PARAMD_SERVER_RPC_ETCD_H_
+#define PARAMD_SERVER_RPC_ETCD_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/credentials.h"
+#include "server/pool/registry.h"
+
+namespace paramd {
+
+struct EtcdOptions {
+  // Empty for a cluster without etcd.
+  std::vector<std::string> endpoints;
+  // What all of the cluster's keys start with, before a slash.
+  std::string prefix = "/paramd";
+  Credentials credentials;
+};
+
+// It keeps to one endpoint until that fails.
+std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options);
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_RPC_ETCD_H_

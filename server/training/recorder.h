@@ -1,0 +1,96 @@
+// Passes a job's changes on, in the order in which they are made.
+
+#ifndef PARAMD_SERVER_TRAINING_RECORDER_H_
+#define PARAMD_SERVER_TRAINING_RECORDER_H_
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "proto/peer.pb.h"
+#include "server/store/tensor.h"
+
+namespace paramd {
+
+// Where changes go. A standby gets all of them, and a shard that is to take slots over gets those
+// of the weights in these slots. Thread-safe.
+class Feed {
+ public:
+  explicit Feed(std::optional<SlotSet> slots) : slots_(slots) {}
+  virtual ~Feed() = default;
+
+  // Nothing for a standby.
+  const std::optional<SlotSet>& slots() const { return slots_; }
+
+  // It never waits.
+  virtual void Append(v1::Event event) = 0;
+  // Waits while too much has yet to be sent.
+  virtual void AwaitRoom() = 0;
+  virtual bool closed() const = 0;
+
+ private:
+  const std::optional<SlotSet> slots_;
+};
+
+// One change to some weights.
+struct Write {
+  uint64_t generation;
+  Tensor& tensor;
+  const Change& change;
+  // What the step of a gradient was prepared from.
+  const Ticket& ticket;
+  Selection selection;
+  absl::Span<const Bytes> segments;
+};
+
+// An event with a copy of a page.
+v1::Event PageEvent(uint64_t generation, uint32_t block, Bytes page, v1::Event::Page::Kind kind);
+
+class Recorder {
+ public:
+  // Lasts for one change, which a standby takes whole or not at all. While there is a feed, changes
+  // are made one at a time. Take it before the job's lock.
+  class Turn {
+   public:
+    explicit Turn(Recorder& recorder, bool alone = false);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { End(); }
+    void End();
+
+   private:
+    Recorder* recorder_;
+    bool alone_;
+  };
+
+  explicit Recorder(const std::string& job) : job_(job) {}
+
+  // All that follows needs a turn, and this one a turn alone.
+  void Attach(std::shared_ptr<Feed> feed);
+
+  bool has_standby() const { return standby_ != nullptr; }
+  // Tells the standby, if there is one, of the event that `fill` describes.
+  void Record(absl::FunctionRef<void(v1::Event&)> fill);
+  // Sends to one feed, once it has room. It must not be called under the job's lock.
+  void Send(Feed& feed, v1::Event event);
+  void SendToStandby(v1::Event event) { Send(*standby_, std::move(event)); }
+
+  // As Tensor::Apply. Several threads of one turn can call it at once.
+  uint64_t Apply(Write write, std::byte* copy);
+
+ private:
+  void SendWrite(Feed& feed, const Write& write, absl::Span<const uint8_t> skipped);
+
+  const std::string& job_;
+  absl::Mutex order_;
+  std::vector<std::shared_ptr<Feed>> feeds_;
+  Feed* standby_ = nullptr;
+  // The standby has had events since the last commit.
+  std::atomic<bool> uncommitted_ = false;
+};
+
+}  // namespace paramd
+
+#endif  // PARAMD_SERVER_TRAINING_RECORDER_H_

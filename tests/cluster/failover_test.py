@@ -1,0 +1,271 @@
+"""Standbys, on real daemons and a real etcd."""
+
+import concurrent.futures
+import shutil
+import signal
+import subprocess
+import time
+import urllib.request
+
+import numpy as np
+import pytest
+
+import counting
+import paramd
+from counting import MODES, Trainers
+from local_cluster import LocalCluster, free_ports
+from pool import LocalPool, eventually
+
+
+@pytest.fixture
+def pair(tmp_path):
+    with LocalPool(tmp_path, shards=1, processes=2) as pool:
+        yield pool
+
+
+def counted(pool, pushes):
+    client = paramd.Client(pool.address, log=len)
+    counting.create(client)
+    for _ in range(pushes):
+        counting.push(client)
+    return client
+
+
+@pytest.mark.parametrize(
+    ("mode", "transport"), [("async", "auto"), ("sync", "tcp"), ("async", "grpc")]
+)
+def test_training_goes_on_through_a_kill_a_pause_and_a_stop(tmp_path, mode, transport):
+    with LocalPool(tmp_path, shards=2, processes=4) as pool:
+        with Trainers(pool.address, MODES[mode], transport=transport) as trainers:
+            faults = [(1, signal.SIGKILL), (0, signal.SIGSTOP), (0, signal.SIGTERM)]
+            for takeovers, (shard, fault) in enumerate(faults, 1):
+                victim, heir = pool.holder(shard), pool.holder(shard, "standby")
+                pool.processes[victim].send_signal(fault)
+                trainers.await_steps()
+                if fault == signal.SIGSTOP:
+                    pool.processes[victim].send_signal(signal.SIGCONT)
+                else:
+                    assert pool.processes[victim].wait() == (0 if fault == signal.SIGTERM else -9)
+                    pool.start(victim)
+                eventually(lambda: pool.takeovers() == takeovers)  # noqa: B023
+                pool.wait()
+                assert (pool.holder(shard), pool.holder(shard, "standby")) == (heir, victim)
+            pool.digest()
+        assert pool.status()["data_loss"] is None
+
+
+def test_a_paused_primary_that_was_replaced_answers_nothing(pair):
+    old = pair.holder(0)
+    stale = counted(pair, 1)
+    pair.processes[old].send_signal(signal.SIGSTOP)
+    fresh = paramd.Client(pair.addresses[1 - old], connect_timeout=30)
+    counting.push(fresh)
+    pair.stop_etcd()
+    pair.processes[old].send_signal(signal.SIGCONT)
+    assert counting.count(stale) == 2
+    assert counting.push(stale).max() == -3
+
+
+def test_a_lost_standby_shows_and_is_replaced(tmp_path):
+    with LocalPool(tmp_path, 1, 1, [f"--http=127.0.0.1:{(port := free_ports(1)[0])}"]) as pool:
+
+        def metrics():
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+                return page.read().decode()
+
+        pool.flags = []
+        with Trainers(pool.address) as trainers:
+            standby = pool.add()
+            pool.wait()
+            assert "paramd_unprotected_shards 0\n" in metrics()
+            assert pool.addresses[standby] in pool.ctl("status").splitlines()[1]
+            pool.kill(standby)
+            trainers.await_steps()
+            assert pool.ctl("status").splitlines()[1].endswith("none")
+            assert "paramd_unprotected_shards 1\n" in metrics()
+            pool.add()
+            pool.digest()
+            # The trainers have heard of this process only from their shard.
+            pool.kill(0)
+            trainers.await_steps()
+
+
+def test_training_goes_on_without_etcd_and_nothing_fails_over_afterwards(pair):
+    with Trainers(pair.address) as trainers:
+        seats = pair.seats()
+        pair.stop_etcd()
+        eventually(lambda: "etcd is away" in pair.ctl("status"))
+        time.sleep(3)
+        trainers.await_steps()
+        pair.ctl("snapshot", "save", "meanwhile")
+        counted(pair, 0)
+        pair.start_etcd()
+        eventually(lambda: "etcd is away" not in pair.ctl("status"))
+        time.sleep(3)
+        assert pair.seats() == seats
+        pair.kill(pair.holder(0))
+        trainers.await_steps()
+
+
+def test_a_standby_that_is_behind_does_not_take_over(pair):
+    primary, standby = pair.holder(0), pair.holder(0, "standby")
+    client = counted(pair, 1)
+    client.save_snapshot("first")
+    pair.processes[standby].send_signal(signal.SIGSTOP)
+    counting.push(client)
+    pair.kill(primary)
+    pair.processes[standby].send_signal(signal.SIGCONT)
+    time.sleep(4)
+    assert not pair.status()["serving"] and pair.takeovers() == 0
+    pair.start(primary)
+    with pytest.raises(paramd.DataLossError, match="went back to snapshot 'first'"):
+        counting.push(client)
+    assert counting.count(client) == 1
+    pair.digest()
+
+
+def test_a_primary_that_is_gone_for_good_can_be_replaced(tmp_path):
+    with LocalPool(tmp_path, 1, 1, [f"--backup-dir={tmp_path}/backups"]) as pool:
+        # Only the shards have the ledger, so one of two must be left.
+        pool.add()
+        pool.wait()
+        client = counted(pool, 2)
+        client.resize(2)
+        client.save_snapshot("last")
+        pool.kill(gone := pool.holder(1))
+        pool.add(f"--replace={pool.addresses[gone]}")
+        pool.wait()
+        assert "went back to snapshot 'last'" in pool.status()["data_loss"]["description"]
+        assert counting.count(paramd.Client(pool.address, log=len)) == 2
+
+
+@pytest.mark.parametrize("order", ["at once", "primary first", "standby first", "after a kill"])
+def test_a_whole_pool_stops_and_starts_with_nothing_lost(pair, order):
+    client = counted(pair, 3)
+    primary, standby = pair.holder(0), pair.holder(0, "standby")
+    if order == "after a kill":
+        pair.kill(primary)
+    turns = {"standby first": [standby, primary], "after a kill": [standby]}
+    with concurrent.futures.ThreadPoolExecutor(2 if order == "at once" else 1) as threads:
+        list(threads.map(pair.stop, turns.get(order, [primary, standby])))
+    for number in (primary, standby):
+        pair.start(number)
+    assert counting.push(client).max() == -4 and counting.count(client) == 4
+    pair.digest()
+
+
+def test_a_standby_follows_every_kind_of_change(tmp_path):
+    random = np.random.default_rng(1)
+    with LocalPool(tmp_path, 2, 4, ["--max-memory=48MiB"]) as pool:
+        client = paramd.Client(pool.address, log=len)
+        adam = {"optimizer": paramd.Adam(lr=0.1)}
+        client.create("w", random.normal(size=600_000), **adam)
+        client.create("gone", np.zeros(3), **adam)
+        client.create_table("forgets", 3, admit_after=2, expire_after=4, **adam)
+        client.create_table("full", 512, **adam)
+
+        def step():
+            ids = random.integers(3000, size=900)
+            client.push(
+                {"w": random.normal(size=600_000), "forgets": (ids, random.normal(size=(900, 3)))}
+            )
+            client.assign("forgets", np.ones((9, 3)), ids=ids[:9] + 1)
+
+        step()
+        client.save_snapshot("early")
+        client.copy_snapshot("early", tmp_path / "copy")
+        with pytest.raises(paramd.Error, match="--max-memory"):
+            client.create("huge", shape=[1 << 26], init=paramd.Constant(0), **adam)
+        changes = [
+            lambda: client.set_lr("w", 0.5),
+            lambda: client.remove("gone"),
+            lambda: client.restore("early", shard=1),
+            lambda: client.restore_from(tmp_path / "copy", prefix="w"),
+        ]
+        for change in changes:
+            change()
+            client.pull("w"), client.pull("forgets", [1])
+            step()
+            pool.digest()
+        with pytest.raises(paramd.Error, match="new rows"):
+            client.push({"full": (range(20_000), np.ones((20_000, 512)))})
+        digest = pool.digest()
+        assert all("without its standby" not in pool.log(n).read_text() for n in range(4))
+        for number in [pool.holder(0), pool.holder(1)]:
+            pool.kill(number)
+        assert client.digest() == digest
+        client.restore("early")
+        assert client.describe("gone").step == 0
+
+
+def test_a_standby_goes_on_another_machine_if_there_is_one(pair):
+    elsewhere = pair.add("--machine=elsewhere")
+    eventually(lambda: pair.holder(0, "standby") == elsewhere)
+    pair.wait()
+    (spare,) = pair.status()["pool"]["spares"]
+    for address in (
+        spare["address"],
+        pair.addresses[elsewhere],
+        f"127.0.0.1:1, {spare['address']}",
+    ):
+        assert paramd.Client(address).list() == []
+
+
+def test_data_is_never_given_to_another_cluster(pair):
+    counted(pair, 1)
+    for number in (pair.holder(0, "standby"), primary := pair.holder(0)):
+        pair.stop(number)
+    alone = ["paramd", f"--data-dir={pair.data_dir(primary)}", f"--listen={pair.addresses[0]}"]
+    assert (
+        "of a cluster with --etcd" in subprocess.run(alone, capture_output=True, text=True).stderr
+    )
+    pair.stop_etcd()
+    shutil.rmtree(pair.directory / "etcd")
+    pair.start_etcd()
+    pair.start(primary)
+    eventually(lambda: "no map of the cluster" in pair.log(primary).read_text())
+    pair.add()
+    eventually(lambda: paramd.Client(pair.addresses[-1], connect_timeout=30).list() == [])
+    time.sleep(1)
+    assert (pair.data_dir(primary) / "shutdown").exists()
+
+
+def test_a_pool_and_its_etcd_under_mutual_tls(tmp_path, monkeypatch):
+    keys = tmp_path / "keys"
+    subprocess.run(["paramctl", "credentials", keys], check=True, capture_output=True)
+    monkeypatch.setenv("PARAMD_CREDENTIALS", str(keys / "operator"))
+    files = {"cert-file": "tls.crt", "key-file": "tls.key", "trusted-ca-file": "ca.crt"}
+    etcd = [
+        "--client-cert-auth",
+        *(f"--{flag}={keys}/shard/{name}" for flag, name in files.items()),
+    ]
+    flags = [f"--credentials={keys}/shard", "--mutual-tls", f"--etcd-credentials={keys}/shard"]
+    with (
+        LocalPool(tmp_path, 1, 3, flags, etcd, "https") as pool,
+        Trainers(pool.address) as trainers,
+    ):
+        pool.stop(pool.holder(0))
+        trainers.await_steps()
+        with pytest.raises(paramd.Error, match="operator"):
+            paramd.Client(pool.address, credentials=keys / "default-operator").resize(2)
+        trainers.client.resize(2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--shards=2", "--shards requires --etcd"),
+        ("--etcd=127.0.0.1:1 --peers=127.0.0.1:7400", "excludes"),
+        ("--etcd=192.0.2.1:2379", "needs --etcd-credentials, or else --insecure"),
+        ("--etcd=https://127.0.0.1:1", "needs --etcd-credentials"),
+        ("--etcd=127.0.0.1:1 --listen=0.0.0.0:7400 --insecure", "--advertise"),
+    ],
+)
+def test_mistaken_flags_are_named(tmp_path, flags, message):
+    done = subprocess.run(["paramd", *flags.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_cluster_with_peers_says_how_else_to_resize(tmp_path):
+    with LocalCluster(tmp_path, 1) as cluster, pytest.raises(paramd.Error, match="restore --from"):
+        paramd.Client(cluster.address).resize(2)
