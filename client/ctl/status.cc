@@ -121,8 +121,8 @@ Json TrainerList(const v1::ShardStatus& known) {
 absl::Status ShowStatus(Context& context) {
   ASSIGN_OR_RETURN(const Statuses statuses, Admin::GetStatus(context.endpoint, context.options));
   // The leader, if it answers.
-  const auto known = std::ranges::find_if(statuses, &v1::ShardStatus::state);
-  if (known == statuses.end()) return absl::UnavailableError("no shard answers");
+  auto known = std::ranges::find_if(statuses, &v1::ShardStatus::state);
+  if (known == statuses.end()) known = statuses.begin();
   const size_t serving =
       std::ranges::count(statuses, v1::ShardStatus::SERVING, &v1::ShardStatus::state);
   const bool backed_up = std::ranges::all_of(statuses, &v1::ShardStatus::backed_up);
@@ -154,10 +154,10 @@ absl::Status ShowStatus(Context& context) {
       {"lost", lost},
       {"trainers", TrainerList(*known)},
       {"waits", waits}};
-  RETURN_IF_ERROR(context.Print(ShardTable(statuses) + "\n" +
-                                    JobSummary(context.options.job, *known, lost, backed_up) +
-                                    TrainerTable(*known),
-                                value));
+  const std::string job =
+      "\n" + JobSummary(context.options.job, *known, lost, backed_up) + TrainerTable(*known);
+  RETURN_IF_ERROR(context.Print(
+      ShardTable(statuses) + (known->state() == v1::ShardStatus::UNREACHABLE ? "" : job), value));
   if (serving < statuses.size()) {
     return absl::UnavailableError(
         absl::StrFormat("%d of %d shards are serving", serving, statuses.size()));

@@ -21,11 +21,20 @@ absl::Status Follower::Stage(const v1::Event& event) {
   return absl::OkStatus();
 }
 
+absl::Status Follower::CheckMoving(uint64_t batch) {
+  const std::pair now(batch, progress_());
+  const absl::MutexLock lock(mu_);
+  if (std::exchange(found_, now) != now) moved_ = absl::Now();
+  if (absl::Now() - moved_ > absl::Seconds(30))
+    failure_ = absl::AbortedError("it has been stuck for 30 s, perhaps on its disk");
+  return failure_;
+}
+
 absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerResponse& response) {
   // A batch can take long, as with a restore. Its repeats show the journal that the work goes on.
   const std::unique_lock lock(work_, std::chrono::milliseconds(200));
   response.set_busy(!lock);
-  if (!lock) return absl::OkStatus();
+  if (!lock) return CheckMoving(follow.batch());
   RETURN_IF_ERROR(refusal_);
   RETURN_IF_ERROR(failure());
   if (closed_) return absl::UnavailableError("the standby is taking over");
@@ -56,6 +65,11 @@ bool Follower::CloseIfSilent() {
 void Follower::Reopen() {
   const std::scoped_lock lock(work_);
   closed_ = false;
+}
+
+void Follower::AwaitStale() {
+  const std::scoped_lock lock(work_);
+  if (!handed_over_) absl::SleepFor(heard_ + Journal::kFreshness - absl::Now());
 }
 
 absl::Status Follower::failure() const {

@@ -19,7 +19,10 @@ class Follower {
   using Replay = std::function<absl::Status(const v1::Event&)>;
 
   // If it `stages`, a job's events are replayed only once their commit has come.
-  Follower(Replay replay, bool stages) : replay_(std::move(replay)), stages_(stages) {}
+  // A replay fails if it goes on for long without a change in `progress`.
+  Follower(
+      Replay replay, bool stages, std::function<uint64_t()> progress = [] { return 0; })
+      : replay_(std::move(replay)), stages_(stages), progress_(std::move(progress)) {}
 
   absl::Status Take(const v1::PeerRequest::Follow& follow, v1::PeerResponse& response);
 
@@ -29,6 +32,8 @@ class Follower {
   // a while.
   bool CloseIfSilent();
   void Reopen();
+  // After Refuse: returns once the journal's shard no longer answers pulls.
+  void AwaitStale();
 
   // Why a replay has failed. The copy is then of no use.
   absl::Status failure() const;
@@ -36,9 +41,11 @@ class Follower {
 
  private:
   absl::Status Stage(const v1::Event& event);
+  absl::Status CheckMoving(uint64_t batch);
 
   const Replay replay_;
   const bool stages_;
+  const std::function<uint64_t()> progress_;
   std::atomic<bool> handed_over_ = false;
 
   // Held through a batch. It guards what follows.
@@ -51,6 +58,9 @@ class Follower {
 
   mutable absl::Mutex mu_;
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
+  // The batch and the progress that a repeat last found, and since when they are so.
+  std::pair<uint64_t, uint64_t> found_ ABSL_GUARDED_BY(mu_);
+  absl::Time moved_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

@@ -5,8 +5,8 @@
 namespace paramd {
 namespace {
 
-constexpr size_t kBatchBytes = size_t{4} << 20;
-constexpr size_t kQueueBytes = 4 * kBatchBytes;
+constexpr size_t kBatchBytes = size_t{2} << 20;
+constexpr size_t kQueueBytes = 8 * kBatchBytes;
 constexpr absl::Duration kHeartbeat = absl::Milliseconds(200);
 constexpr absl::Duration kMostSilence = absl::Seconds(2);
 // A network that is slower than this is taken for a broken one.
@@ -14,10 +14,11 @@ constexpr double kLeastBytesPerSecond = 8e6;
 
 }  // namespace
 
-Journal::Journal(std::unique_ptr<Line> line, v1::PeerRequest envelope, std::optional<SlotSet> slots,
-                 std::function<void()> failed)
+Journal::Journal(Network& network, const std::string& address, v1::PeerRequest envelope,
+                 std::optional<SlotSet> slots, std::function<void()> failed)
     : Feed(slots),
-      line_(std::move(line)),
+      line_(network.Dial(address)),
+      asks_(network.Dial(address)),
       envelope_(std::move(envelope)),
       failed_(std::move(failed)),
       sender_([this] { Run(); }) {}
@@ -39,6 +40,14 @@ void Journal::AwaitRoom() {
   const absl::MutexLock lock(mu_, absl::Condition(&has_room));
 }
 
+void Journal::AwaitLull() {
+  const auto is_quiet = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return queued_bytes_ < kBatchBytes / 2;
+  };
+  const absl::MutexLock lock(mu_);
+  mu_.AwaitWithTimeout(absl::Condition(&is_quiet), absl::Milliseconds(50));
+}
+
 void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
   std::vector<std::tuple<Job*, uint64_t, uint64_t>> tensors;
   uint64_t total = 0;
@@ -47,16 +56,13 @@ void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
       total += std::get<2>(tensors.emplace_back(job, entry.generation, entry.tensor->bytes()));
   }
   Progress::Scope work(progress, total, /*interruptible=*/false);
-  const auto is_quiet = [&]()
-                            ABSL_NO_THREAD_SAFETY_ANALYSIS { return queued_bytes_ < kBatchBytes; };
+
   for (auto [job, generation, left] : tensors) {
     for (Tensor::Cursor cursor; !closed_ && job->SendPage(*this, generation, cursor);) {
       const uint64_t bytes = std::min(left, std::exchange(cursor.bytes, 0));
       left -= bytes;
       work.on_bytes()(bytes).IgnoreError();
-      // Pushes come first, but must not keep the copy from ever ending.
-      const absl::MutexLock lock(mu_);
-      mu_.AwaitWithTimeout(absl::Condition(&is_quiet), absl::Milliseconds(20));
+      AwaitLull();
     }
     work.on_bytes()(left).IgnoreError();
   }
@@ -78,7 +84,7 @@ absl::Status Journal::Ask(const v1::PeerRequest& request, v1::PeerResponse& resp
   v1::PeerRequest signed_request = envelope_;
   signed_request.clear_follow();
   signed_request.MergeFrom(request);
-  return line_->Call(signed_request, absl::InfiniteFuture(), response);
+  return asks_->Call(signed_request, absl::InfiniteFuture(), response);
 }
 
 void Journal::Require() {
@@ -130,6 +136,7 @@ void Journal::Fail(absl::Status why) {
     queued_bytes_ = 0;
   }
   line_->Close();
+  asks_->Close();
   if (!status().ok()) failed_();
 }
 
@@ -142,6 +149,7 @@ void Journal::End(absl::Status verdict) {
 }
 
 void Journal::Unbind() {
+  asks_->Close();
   const absl::MutexLock lock(mu_);
   bounded_ = false;
 }

@@ -21,14 +21,17 @@ class Journal final : public Feed {
 
   // `envelope` has the stream's name in its `follow`. `failed` is called if the journal fails.
   Journal(
-      std::unique_ptr<Line> line, v1::PeerRequest envelope, std::optional<SlotSet> slots,
-      std::function<void()> failed = [] {});
+      Network& network, const std::string& address, v1::PeerRequest envelope,
+      std::optional<SlotSet> slots, std::function<void()> failed = [] {});
   ~Journal() override { Release(); }
 
   void Append(v1::Event event) override;
   void AwaitRoom() override;
   bool closed() const override { return closed_; }
 
+  // For bulk copies, so that pushes do not queue behind them. It waits only a moment, or pushes
+  // could keep a copy from ever ending.
+  void AwaitLull();
   // Copies the stored pages of the jobs, while training goes on.
   void SendPages(absl::Span<Job* const> jobs, Progress& progress);
   // Waits until the follower has all that was appended.
@@ -57,7 +60,7 @@ class Journal final : public Feed {
   void Fail(absl::Status why);
   void Release() { End(absl::OkStatus()); }
   void Disown() { End(absl::UnavailableError("this process is no longer the shard's primary")); }
-  // The shard is stopping, and its last changes must not wait for room.
+  // The shard is stopping, and its last changes must not wait for room, nor anything for Ask.
   void Unbind();
 
  private:
@@ -68,6 +71,7 @@ class Journal final : public Feed {
   absl::Status Deliver(const v1::PeerRequest& request);
 
   const std::unique_ptr<Line> line_;
+  const std::unique_ptr<Line> asks_;
   const v1::PeerRequest envelope_;
   const std::function<void()> failed_;
   std::atomic<bool> closed_ = false;

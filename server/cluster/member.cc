@@ -18,6 +18,7 @@ v1::Process Self(const NodeOptions& options) {
   self.set_address(options.pool.address);
   self.set_incarnation(RandomId());
   self.set_host(options.pool.host);
+  self.set_replaces(options.pool.replaces);
   return self;
 }
 
@@ -189,10 +190,13 @@ void Member::DropStandby(const Place& place, std::string_view why) {
 }
 
 void Member::FindStandby(const Place& place, const Pool::View& view) {
-  std::erase_if(shunned_, [](const auto& entry) { return entry.second < absl::Now(); });
   const auto choose = [&](const v1::ClusterMap& map, Processes processes) {
-    std::erase_if(processes,
-                  [&](const v1::Process& spare) { return shunned_.contains(spare.incarnation()); });
+    // A standby is never given up for one that has failed.
+    std::erase_if(processes, [&](const v1::Process& spare) {
+      const auto shunned = shunned_.find(spare.incarnation());
+      return shunned != shunned_.end() &&
+             (place.seat.has_standby() || shunned->second > absl::Now());
+    });
     return ChooseStandby(map, processes, place.shard);
   };
   if (stopping_ || !view.error.ok() || !tenure()->shard().CanSeed() ||

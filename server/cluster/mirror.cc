@@ -11,8 +11,8 @@ Mirror::Mirror(Shard& shard, const Roster& roster, uint32_t index, const v1::Pro
   v1::PeerRequest envelope = roster.Envelope(index);
   envelope.set_standby(standby.tenure());
   envelope.mutable_follow()->set_stream(standby.tenure());
-  journal_ = std::make_shared<Journal>(roster.network().Dial(standby.address()),
-                                       std::move(envelope), std::nullopt, changed_);
+  journal_ = std::make_shared<Journal>(roster.network(), standby.address(), std::move(envelope),
+                                       std::nullopt, changed_);
   seeder_ = std::jthread([this] {
     if (const absl::Status status = Seed(); !status.ok()) journal_->Fail(status);
   });

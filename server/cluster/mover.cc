@@ -25,7 +25,7 @@ void Mover::Start(Jobs& jobs, const Roster& roster, Progress& progress) {
     outflow.label = roster.Label(shard);
     mu_.lock();
     outflow.journal = std::make_shared<Journal>(
-        roster.network().Dial(seat < map->seats_size() ? map->seats(seat).primary().address() : ""),
+        roster.network(), seat < map->seats_size() ? map->seats(seat).primary().address() : "",
         std::move(envelope), outflow.slots);
     mu_.unlock();
     jobs.Attach(outflow.journal);

@@ -74,7 +74,7 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
     *response.mutable_overview() = OwnOverview(/*lists=*/true);
     return absl::OkStatus();
   }
-  if (member_ != nullptr && request.has_join()) member_->pool().Learn(request.join().map());
+  if (member_ != nullptr && request.has_map()) member_->pool().Learn(request.map());
   const std::shared_ptr<Tenure> own = tenure();
   if (own == nullptr) return absl::UnavailableError("it holds no shard");
   absl::Status status = own->HandlePeer(request, call.deadline, response);

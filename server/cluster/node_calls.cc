@@ -170,7 +170,13 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
   absl::Status status =
       who.shard().job(who.job).Push(request, call.route, Patience(call), response);
   if (status.ok()) LogOverwrite(call, request, who);
-  if (status.ok()) status = Confirm(call, who, /*read=*/false, response);
+  if (status.ok()) {
+    status = Confirm(call, who, /*read=*/false, response);
+    // To resend this one would apply it again.
+    if (request.trainer() == 0 && !status.ok())
+      return absl::DeadlineExceededError(
+          absl::StrCat("the push may have been applied: ", status.message()));
+  }
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message = absl::StrFormat(
       "refused a push from %s%s: %s", Sender(call, request.caller()),

@@ -62,7 +62,10 @@ absl::Status Resizer::Tell(Move::Step step, bool old_shards, bool new_shards, Mo
   *request.mutable_move() = std::move(move);
   request.mutable_move()->set_id(id_);
   request.mutable_move()->set_step(step);
-  if (step == Move::EXPECT) *request.mutable_move()->mutable_target() = target_;
+  if (step == Move::EXPECT) {
+    *request.mutable_move()->mutable_target() = target_;
+    *request.mutable_map() = *pool_.map();
+  }
   const bool lengthy = step == Move::AWAIT || step == Move::HAND_OVER;
   return coordinator_.AskSeats(
       request, lengthy ? absl::InfiniteFuture() : Soon(), old_shards ? 0 : shards_before_,
@@ -105,7 +108,7 @@ absl::Status Resizer::Begin(uint32_t shards, v1::ResizePlan& plan) {
   shards_before_ = plan.shards_before();
   coordinator_.BeginMove(id_, shards);
   spdlog::info("resizing from {} shards to {}", shards_before_, shards);
-  // The new shards hear of their seats from etcd, a moment later.
+  // The new shards take a moment to take their seats.
   const Move seed = Briefing(/*with_seed=*/true);
   absl::Status status;
   for (const absl::Time limit = absl::Now() + absl::Seconds(2);
@@ -119,15 +122,15 @@ absl::Status Resizer::Begin(uint32_t shards, v1::ResizePlan& plan) {
 absl::Status Resizer::Copy() {
   RETURN_IF_ERROR(Tell(Move::AWAIT, true, false));
   // No slot is to be without a standby after the switch, if the pool has one for it.
-  const auto is_seeding = [&] {
+  const auto is_seeding = [&, limit = Soon()] {
     const Pool::View view = pool_.view();
-    const bool spares = !Spares(*view.map, view.processes).empty();
+    // Those that are left by then have failed.
+    const bool spares = absl::Now() < limit && !Spares(*view.map, view.processes).empty();
     return std::ranges::any_of(view.map->seats(), [&](const v1::Seat& seat) {
       return seat.has_standby() ? seat.stage() == v1::Seat::SEEDING : spares;
     });
   };
-  for (const absl::Time limit = Soon(); is_seeding() && absl::Now() < limit; absl::SleepFor(kPause))
-    RETURN_IF_ERROR(CheckRunning());
+  for (; is_seeding(); absl::SleepFor(kPause)) RETURN_IF_ERROR(CheckRunning());
   v1::PeerRequest fetch;
   fetch.mutable_fetch();
   return coordinator_.AskSeats(fetch, absl::InfiniteFuture(), 0, target_.shards());

@@ -171,6 +171,7 @@ absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
     case Request::kFollow:
       return TakeSlots(request, response);
     case Request::kMove:
+      if (!options_.pooled()) return absl::FailedPreconditionError("the shard is in no pool");
       RETURN_IF_ERROR(Move(request.move()));
       return Confirm(absl::Now() + kStandbyPatience);
     case Request::kReport:
@@ -196,7 +197,8 @@ absl::Status Shard::CheckTerm(uint64_t term) {
 }
 
 Saver::Extent Shard::Extent(const SlotSet& slots) const {
-  return {LedgerVersion(), placement_.shards(), slots, purges_ > 0 || slots != territory_.held()};
+  return {LedgerVersion(), placement_.shards(), slots,
+          !purger_.done() || slots != territory_.held()};
 }
 
 absl::Status Shard::Control(const Request& request, v1::PeerResponse& response) {
@@ -363,7 +365,8 @@ void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
 }
 
 absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
-  if (complete_) return absl::UnavailableError("the shard has to be settled first");
+  if (complete_ || territory_.served().none())
+    return absl::UnavailableError("the shard has to be settled first");
   const std::map<std::string, std::string> crashed = holdings_.crashed();
   if (act.serve()) holdings_.ForgetCrash();
   if (act.has_adopt()) RETURN_IF_ERROR(Adopt(act.adopt(), response));
@@ -417,6 +420,7 @@ void Shard::Interrupt() {
   }
   if (const std::shared_ptr<Journal> standby = journal()) standby->Unbind();
   if (const std::shared_ptr<Mover> present = mover()) present->Interrupt();
+  purger_.Interrupt();
   progress_.Interrupt();
   doorbell_.Ring();
   saver_.Abort();
@@ -428,7 +432,7 @@ void Shard::Retire() {
   const absl::MutexLock lock(control_);
   Interrupt();  // Again, for whatever the leader's last step has started.
   EndMove();
-  AwaitPurge();
+  purger_.Await(/*hurry=*/true);
 }
 
 absl::Status Shard::Shutdown() {

@@ -22,6 +22,7 @@
 #include "server/cluster/ledger_file.h"
 #include "server/cluster/mover.h"
 #include "server/cluster/options.h"
+#include "server/cluster/purger.h"
 #include "server/cluster/saver.h"
 #include "server/snapshot/archive.h"
 #include "server/snapshot/progress.h"
@@ -56,6 +57,7 @@ class Shard {
   // Returns once the shard is joining, or has waited too long for the end of a cut. False if it is
   // stopping.
   bool AwaitNeedForLeader() const;
+  bool NeedsSettling() const;
 
   Job& job(std::string_view name) { return jobs_.Find(name); }
   std::vector<Job*> jobs() { return jobs_.All(); }
@@ -134,11 +136,9 @@ class Shard {
   void EndMove();
   // Serves its slots of the placement, and frees the others in the background.
   absl::Status Place(const v1::Placement& placement) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
-  void AwaitPurge() const;
 
   v1::Ledger CopyLedger() const;
   uint64_t LedgerVersion() const;
-  bool NeedsSettling() const;
   void SetPrepared(absl::Time since);
 
   const NodeOptions& options_;
@@ -152,6 +152,7 @@ class Shard {
   const Recovery recovery_;
   LedgerFile ledger_file_;
   Saver saver_;
+  Purger purger_;
 
   // Held through each step of the leader's, however long it takes.
   absl::Mutex control_ ABSL_ACQUIRED_BEFORE(mu_);
@@ -169,8 +170,6 @@ class Shard {
   std::atomic<bool> complete_ = false;
   std::atomic<uint64_t> term_ = 0;
   std::atomic<uint64_t> serial_ = 0;
-  // While it is above 0, tensors have data of slots that are not held.
-  std::atomic<int> purges_ = 0;
   std::atomic<bool> standby_;
   std::atomic<bool> has_journal_ = false;
 
@@ -182,7 +181,6 @@ class Shard {
   v1::Ledger ledger_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<Journal> journal_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<Mover> mover_ ABSL_GUARDED_BY(mu_);
-  std::shared_future<void> purge_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

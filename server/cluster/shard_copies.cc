@@ -84,7 +84,8 @@ void Shard::Promote() {
 
 absl::Status Shard::TakeSeed(const v1::Event::Seed& seed) {
   if (seeded_ || !holdings_.starting())
-    return absl::AbortedError("the shard has its state already");
+    return absl::UnavailableError("the shard has its state already");
+  if (!IsUsable(seed.placement())) return absl::InvalidArgumentError("there is no placement");
   // What this process had before is out of date, and must not be taken for its state.
   RETURN_IF_ERROR(archive_.fs().Remove(archive_.ShutdownFile()));
   RETURN_IF_ERROR(archive_.fs().Remove(archive_.UsedShutdownFile()));
@@ -100,20 +101,13 @@ absl::Status Shard::TakeSeed(const v1::Event::Seed& seed) {
 }
 
 absl::Status Shard::HoldSlots(const SlotSet& slots, bool complete) {
-  AwaitPurge();
+  purger_.Await(/*hurry=*/true);
   const SlotSet held = slots | territory_.served();
   RETURN_IF_ERROR(holdings_.CheckRoom(held & ~territory_.held()));
   Record([&](v1::Event& event) { Describe(held, complete, event); });
   territory_.Set(territory_.served(), held, territory_.epoch());
   complete_ = complete;
   return holdings_.Widen();
-}
-
-void Shard::AwaitPurge() const {
-  mu_.lock();
-  const std::shared_future<void> purge = purge_;
-  mu_.unlock();
-  if (purge.valid()) purge.wait();
 }
 
 void Shard::EndMove() {
@@ -126,29 +120,14 @@ void Shard::EndMove() {
 absl::Status Shard::Place(const v1::Placement& placement) {
   const SlotSet served = SlotsOf(placement, options_.shard);
   const SlotSet held = territory_.held();
-  if ((served & ~(complete_ ? held : territory_.served())).any())
+  if (served.none() || (served & ~(complete_ ? held : territory_.served())).any())
     return absl::FailedPreconditionError("the shard lacks slots that the map gives it");
   const bool changed = served != held || served != territory_.served();
   placement_ = placement;
   complete_ = false;
-  if (served != held) ++purges_;
   territory_.Set(served, served, placement.epoch());
   for (Job* job : changed ? jobs_.All() : std::vector<Job*>()) job->FollowTerritory();
-  if (served == held) return absl::OkStatus();
-  std::vector<std::shared_ptr<Tensor>> tensors;
-  for (const Job* job : jobs_.All()) {
-    for (const Entry& entry : job->Entries()) tensors.push_back(entry.tensor);
-  }
-  AwaitPurge();
-  const absl::MutexLock lock(mu_);
-  purge_ = std::async(std::launch::async, [this, tensors = std::move(tensors)]() mutable {
-    for (const std::shared_ptr<Tensor>& tensor : std::exchange(tensors, {})) {
-      for (Tensor::Cursor cursor; tensor->Purge(cursor);) {
-        if (state_ == State::STOPPING) return;
-      }
-    }
-    --purges_;
-  });
+  if (served != held) purger_.Start(jobs_.All());
   return absl::OkStatus();
 }
 
@@ -205,7 +184,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
   for (const v1::Event& event : move.events()) RETURN_IF_ERROR(ReplayLocked(event));
   if (mover() != nullptr || (move.events().empty() && NeedsSettling()))
     return absl::UnavailableError("the shard has to be settled first");
-  if (move.target().slots_size() != kSlots) return absl::InvalidArgumentError("there is no target");
+  if (!IsUsable(move.target())) return absl::InvalidArgumentError("there is no target");
   for (const Job* job : jobs_.All()) {
     for (const Entry& entry : job->Entries()) {
       if (!entry.draft && entry.tensor->lost()) return entry.tensor->spec().LostError();
@@ -215,6 +194,8 @@ absl::Status Shard::Expect(const Request::Move& move) {
     if (event.has_confirm()) return Confirm(absl::Now() + absl::Seconds(5));
     if (!event.has_page() && !event.has_write())
       return absl::InvalidArgumentError("only data moves with slots");
+    if (const std::shared_ptr<Journal> standby = journal(); standby != nullptr && event.has_page())
+      standby->AwaitLull();
     return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/false);
   };
   {
@@ -247,7 +228,7 @@ absl::Status Shard::MoveLocked(const Request::Move& move, Mover& present) {
 
 absl::Status Shard::Move(const Request::Move& move) {
   if (move.step() == Request::Move::TIDY) {
-    AwaitPurge();
+    purger_.Await(/*hurry=*/false);
     return absl::OkStatus();
   }
   std::shared_ptr<Mover> present;

@@ -17,8 +17,8 @@ Tenure::Tenure(NodeOptions options, Network& network, Pool* pool, uint64_t id)
       pool_(pool),
       id_(id),
       roster_(options_, network, MapSource(options_, pool)),
-      follower_([this](const v1::Event& event) { return shard_->Replay(event); }, /*stages=*/true) {
-}
+      follower_([this](const v1::Event& event) { return shard_->Replay(event); }, /*stages=*/true,
+                [this] { return shard_->progress().done() + shard_->budget().used(); }) {}
 
 absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, FileSystem& fs,
                                                      Network& network, Pool* pool, uint64_t id,
@@ -46,6 +46,7 @@ absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, FileSy
 
 void Tenure::Promote() {
   follower_.Refuse(absl::FailedPreconditionError("the standby has taken over"));
+  follower_.AwaitStale();
   shard_->Promote();
 }
 
@@ -73,7 +74,7 @@ absl::Status Tenure::AskToSettle() {
   if (index() == kLeader) return Settle(deadline);
   Request request;
   request.mutable_join();
-  if (pool_ != nullptr) *request.mutable_join()->mutable_map() = *pool_->map();
+  if (pool_ != nullptr) *request.mutable_map() = *pool_->map();
   v1::PeerResponse response;
   return Within("the leader, " + roster_.Label(kLeader),
                 roster_.Call(kLeader, std::move(request), deadline + absl::Seconds(1), response));
@@ -95,8 +96,8 @@ void Tenure::StayJoined(const std::function<void()>& on_serving) {
     if (status.ok()) {
       pause = kFirstPause;
       reported = status;
-      // The leader may not know yet that this process has the shard.
-      if (!shard_->AwaitServing(absl::InfinitePast()).ok()) absl::SleepFor(kFirstPause);
+      // The leader's map may not give this process a shard, not yet or no longer.
+      if (shard_->NeedsSettling()) halted_.WaitForNotificationWithTimeout(10 * kFirstPause);
       continue;
     }
     shard_->SetObstacle(status);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <vector>
+#include "proto/limits.h"
 
 namespace paramd {
 
@@ -39,6 +40,17 @@ v1::Placement Rebalance(const v1::Placement& placement, uint32_t shards) {
     --room[*shard = taker];
   }
   return next;
+}
+
+bool IsUsable(const v1::Placement& placement) {
+  return placement.slots_size() == kSlots && placement.slots(0) == kLeader &&
+         std::ranges::max(placement.slots()) < placement.shards() &&
+         placement.shards() <= kMaxShards;
+}
+
+bool IsUsable(const v1::ClusterMap& map) {
+  return IsUsable(map.placement()) &&
+         std::cmp_less_equal(map.placement().shards(), map.seats_size());
 }
 
 SlotSet SlotsOf(const v1::Placement& placement, uint32_t shard) {

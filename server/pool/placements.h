@@ -13,6 +13,10 @@ v1::Placement FirstPlacement(uint32_t shards);
 // fewer slots. The shards that go are the last ones, and the leader keeps slot 0.
 v1::Placement Rebalance(const v1::Placement& placement, uint32_t shards);
 
+// Whether what has come from elsewhere can be indexed as it says.
+bool IsUsable(const v1::Placement& placement);
+bool IsUsable(const v1::ClusterMap& map);
+
 SlotSet SlotsOf(const v1::Placement& placement, uint32_t shard);
 
 }  // namespace paramd

@@ -1,6 +1,7 @@
 #include "server/pool/pool.h"
 
 #include "proto/status_macros.h"
+#include "server/pool/placements.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -71,7 +72,8 @@ absl::StatusOr<Registry::Listing> Pool::Read() {
 void Pool::Learn(const v1::ClusterMap& map) {
   {
     const absl::MutexLock lock(mu_);
-    if (map.cluster() != cluster_ || map.version() <= view_.map->version()) return;
+    if (map.cluster() != cluster_ || map.version() <= view_.map->version() || !IsUsable(map))
+      return;
     view_.map = std::make_shared<v1::ClusterMap>(map);
   }
   changed_();

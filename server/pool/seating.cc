@@ -79,7 +79,10 @@ Processes Spares(const v1::ClusterMap& map, const Processes& processes) {
   for (const v1::Seat& seat : map.seats())
     seated.insert({seat.primary().address(), seat.standby().address()});
   Processes spares = processes;
-  std::erase_if(spares, [&](const v1::Process& spare) { return seated.contains(spare.address()); });
+  std::erase_if(spares, [&](const v1::Process& spare) {
+    return seated.contains(spare.address()) ||
+           (!spare.replaces().empty() && seated.contains(spare.replaces()));
+  });
   return spares;
 }
 

@@ -11,8 +11,8 @@
 #include "proto/etcd.pb.h"
 #include "proto/limits.h"
 #include "proto/link.h"
-#include "proto/placement.h"
 #include "proto/status_macros.h"
+#include "server/pool/placements.h"
 
 namespace paramd {
 namespace {
@@ -20,12 +20,6 @@ namespace {
 // With its default election timeout, etcd grants no shorter lease.
 constexpr int kLeaseSeconds = 2;
 constexpr absl::Duration kTimeout = absl::Seconds(1);
-
-bool IsUsable(const v1::Placement& placement, const v1::ClusterMap& map) {
-  return placement.slots_size() == kSlots && placement.slots(0) == kLeader &&
-         std::ranges::max(placement.slots()) < placement.shards() &&
-         std::cmp_less_equal(placement.shards(), map.seats_size());
-}
 
 class Etcd final : public Registry {
  public:
@@ -44,8 +38,7 @@ class Etcd final : public Registry {
       bool understood = true;
       if (entry.key() == MapKey()) {
         listing.map_revision = entry.mod_revision();
-        understood = listing.map.ParseFromString(entry.value()) &&
-                     IsUsable(listing.map.placement(), listing.map);
+        understood = listing.map.ParseFromString(entry.value()) && IsUsable(listing.map);
       } else if (entry.key().starts_with(ProcessKey(""))) {
         understood = listing.processes.emplace_back().ParseFromString(entry.value());
       }

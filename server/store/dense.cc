@@ -86,7 +86,7 @@ bool Dense::Purge(Cursor& cursor) {
   return true;
 }
 
-std::optional<uint32_t> Dense::CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t /*steps*/,
+std::optional<uint32_t> Dense::CopyNext(Cursor& cursor, const SlotSet& slots,
                                         std::vector<std::byte>& page) const {
   if (cursor.units_done == units_.size()) return std::nullopt;
   const Pages& unit = units_[cursor.units_done++];

@@ -28,7 +28,7 @@ class Dense final : public Tensor {
   absl::Status Read(Selection selection, std::byte* out) const override;
   absl::Status Load(const RecordReader& reader, const RecordReader::Record& page,
                     MutableBytes scratch) override;
-  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots,
                                    std::vector<std::byte>& page) const override;
   absl::Status Insert(uint32_t block, Bytes page) override;
   bool Purge(Cursor& cursor) override;

@@ -88,6 +88,11 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
       operands.push_back(segment.data() + offset);
     }
   }
+  uint64_t highest = horizon_;
+  if (!selection.replayed) selection.horizon = std::max(highest, selection.steps);
+  while (highest < selection.horizon &&
+         !horizon_.compare_exchange_weak(highest, selection.horizon)) {
+  }
   std::atomic<uint64_t> skipped = 0;
   ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
     if (const uint64_t more = ApplyToStripe(change, selection, stripe, keys, operands.data(), copy))
@@ -102,24 +107,28 @@ void Table::Stamp(Stripe& stripe, uint32_t row, uint64_t step) const {
 }
 
 size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
-  return spec_.expires()
-             ? stripe.Sweep(3 * keys, [&](Bytes row) { return spec_.HasExpired(row, steps); })
-             : 0;
+  // A row that is on its way here may have a change behind it.
+  const auto dead = [&](Bytes row) {
+    return spec_.HasExpired(row, steps) &&
+           slots_.Serves(RowSlot(ReadUnaligned<uint64_t>(row.data())));
+  };
+  return spec_.expires() ? stripe.Sweep(3 * keys, dead) : 0;
 }
 
-std::optional<bool> Table::Admit(Stripe& counts, const Key& key, uint64_t steps,
+std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection& selection,
                                  absl::FunctionRef<bool()> row_fits) {
   const absl::MutexLock lock(counts.pages.mu);
-  Sweep(counts, 1, steps);
+  Sweep(counts, 1, selection.horizon);
   bool added = false;
   const uint32_t row = counts.FindOrAdd(key, added);
   if (row == RowIndex::kNone) return std::nullopt;
   std::byte* const count = counts.Writable(row) + Stripe::kIdBytes;
-  const uint32_t seen =
-      1 + (added || spec_.HasExpired(counts.Row(row), steps) ? 0 : ReadUnaligned<uint32_t>(count));
+  const uint32_t seen = 1 + (added || spec_.HasExpired(counts.Row(row), selection.horizon)
+                                 ? 0
+                                 : ReadUnaligned<uint32_t>(count));
   if (seen >= spec_.definition.admit_after() && !row_fits()) return std::nullopt;
   WriteUnaligned(seen, count);
-  Stamp(counts, row, steps + 1);
+  Stamp(counts, row, selection.steps + 1);
   if (seen >= spec_.definition.admit_after()) counts.Remove(row);
   return seen >= spec_.definition.admit_after();
 }
@@ -135,7 +144,6 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
                               absl::Span<const Key> keys, const std::byte* const* operands,
                               std::byte* copy) {
   Stripe& stripe = stripes_[index];
-  const uint64_t steps = selection.steps;
   const bool counts = spec_.counts() && change.is_step();
   size_t skipped = 0;
   const size_t dim = spec_.layout.dim;
@@ -147,17 +155,18 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
   size_t added_rows = 0;
 
   const absl::MutexLock lock(stripe.pages.mu);
-  if (const size_t freed = Sweep(stripe, keys.size(), steps)) rows_ -= freed;
+  if (const size_t freed = Sweep(stripe, keys.size(), selection.horizon)) rows_ -= freed;
   stripe.Find(keys, stored_bytes_, rows.data());
   for (size_t i = 0; i < keys.size(); ++i) {
     const Key& key = keys[i];
     std::byte* row_copy = copy == nullptr ? nullptr : copy + (key.position * row_bytes);
-    const bool fresh = rows[i] == RowIndex::kNone || spec_.HasExpired(stripe.Row(rows[i]), steps);
+    const bool fresh =
+        rows[i] == RowIndex::kNone || spec_.HasExpired(stripe.Row(rows[i]), selection.horizon);
     const auto row_fits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return rows[i] != RowIndex::kNone || stripe.HasRoom();
     };
     const std::optional<bool> admitted =
-        fresh && counts && may_add ? Admit(stripes_[kStripes + index], key, steps, row_fits)
+        fresh && counts && may_add ? Admit(stripes_[kStripes + index], key, selection, row_fits)
                                    : !fresh || may_add;
     bool added = false;
     if (rows[i] == RowIndex::kNone && admitted == true) rows[i] = stripe.FindOrAdd(key, added);
@@ -171,7 +180,7 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
     if (fresh && !counts) DropCount(index, key);
     if (fresh && !change.replaces()) spec_.initializer.FillRow(key.id, {weights, row_bytes});
     if (fresh || change.resets_state()) spec_.optimizer.ResetState(weights + row_bytes, dim);
-    Stamp(stripe, rows[i], steps + (change.is_step() ? 1 : 0));
+    Stamp(stripe, rows[i], selection.steps + (change.is_step() ? 1 : 0));
     added_rows += added ? 1 : 0;
     runs[count++] = {operands[key.position], weights, weights + row_bytes, row_copy};
   }
@@ -263,14 +272,14 @@ bool Table::Advance(Self& table, Cursor& cursor, const Visitor& visit) {
   return true;
 }
 
-std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots,
                                         std::vector<std::byte>& page) const {
   uint32_t block = 0;
   const auto copy = [&](const Stripe& stripe, uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     const Bytes stored = stripe.Row(row);
     const uint32_t slot = RowSlot(ReadUnaligned<uint64_t>(stored.data()));
     block = stripe.pages.block();
-    if (slots[slot] && slots_.Holds(slot) && !spec_.HasExpired(stored, steps))
+    if (slots[slot] && slots_.Holds(slot) && !spec_.HasExpired(stored, horizon_))
       page.insert(page.end(), stored.begin(), stored.end());
   };
   return Advance(*this, cursor, copy) ? std::optional(block) : std::nullopt;

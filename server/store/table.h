@@ -20,6 +20,7 @@ class Table final : public Tensor {
 
   uint64_t rows() const override { return rows_; }
   bool lost() const override { return lost_; }
+  uint64_t horizon() const override { return horizon_; }
   absl::StatusOr<size_t> Measure(Selection selection) const override;
   size_t segment_unit() const override { return spec_.layout.row_bytes(); }
   uint64_t Apply(const Change& change, Selection selection, absl::Span<const Bytes> segments,
@@ -28,7 +29,7 @@ class Table final : public Tensor {
   absl::Status Load(const RecordReader& reader, const RecordReader::Record& page,
                     MutableBytes scratch) override;
   absl::Status FinishLoad(int threads) override;
-  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+  std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots,
                                    std::vector<std::byte>& page) const override;
   absl::Status Insert(uint32_t block, Bytes page) override;
   bool Purge(Cursor& cursor) override;
@@ -42,7 +43,7 @@ class Table final : public Tensor {
 
   // Counts a gradient for an id without a row. Returns whether it now gets one, or nothing if there
   // is no memory for the count or the row.
-  std::optional<bool> Admit(Stripe& counts, const Key& key, uint64_t steps,
+  std::optional<bool> Admit(Stripe& counts, const Key& key, const Selection& selection,
                             absl::FunctionRef<bool()> row_fits);
   // An id that has a row has no count.
   void DropCount(size_t index, const Key& key);
@@ -66,6 +67,7 @@ class Table final : public Tensor {
   // locked before its twin.
   std::deque<Stripe> stripes_;
   std::atomic<uint64_t> rows_ = 0;
+  std::atomic<uint64_t> horizon_ = 0;
   // An id without a row may have had one, and so has no value.
   std::atomic<bool> lost_;
 };

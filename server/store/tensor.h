@@ -37,6 +37,8 @@ struct Selection {
   uint64_t steps = 0;
   // It comes from another shard, so its slots need only be held here.
   bool replayed = false;
+  // Then: that shard's horizon().
+  uint64_t horizon = 0;
   // Unless it is null, Apply sets to 1 the element of each id that it skips.
   uint8_t* skipped = nullptr;
 };
@@ -72,6 +74,9 @@ class Tensor {
   uint64_t bytes() const { return arena_.charged(); }
   virtual uint64_t rows() const = 0;
   virtual bool lost() const = 0;
+  // The most steps that any change has come after. Apply takes rows for expired by it, even for a
+  // push that is late, so it makes no difference which of them have been freed.
+  virtual uint64_t horizon() const { return 0; }
 
   // Checks that the selection exists and is on this shard, and returns its size.
   // The calls below take only checked selections.
@@ -101,7 +106,7 @@ class Tensor {
   // Copies the next 1 MiB or so of what is in `slots`, which may be nothing, and returns its block.
   // Nothing at the end. A tensor that Inserts these pages, and takes each change made meanwhile in
   // its turn, ends up the same.
-  virtual std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots, uint64_t steps,
+  virtual std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots,
                                            std::vector<std::byte>& page) const = 0;
   // Keeps what of a page is held here, in place of what it has.
   virtual absl::Status Insert(uint32_t block, Bytes page) = 0;

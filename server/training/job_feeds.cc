@@ -24,7 +24,8 @@ absl::Status ReplayWrite(const v1::Event::Write& write, Tensor& tensor) {
                             .ids = write.ids(),
                             .with_state = write.kind() == v1::PushRequest::LOAD,
                             .steps = write.steps(),
-                            .replayed = true};
+                            .replayed = true,
+                            .horizon = write.horizon()};
   ASSIGN_OR_RETURN(const size_t bytes, tensor.Measure(selection));
   if (bytes != write.values().size() || !v1::PushRequest::Kind_IsValid(write.kind()))
     return Misfit("a change");
@@ -86,17 +87,15 @@ void Job::SendOpenRounds(Feed& feed) {
 bool Job::SendPage(Feed& feed, uint64_t generation, Tensor::Cursor& cursor) {
   const Recorder::Turn turn(recorder_, /*alone=*/true);
   std::shared_ptr<Tensor> tensor;
-  uint64_t steps = 0;
   {
     const absl::MutexLock lock(mu_);
     const Entry* entry = catalog_.Find(generation);
     if (entry == nullptr) return false;
     tensor = entry->tensor;
-    steps = entry->step;
   }
   std::vector<std::byte> page;
   const std::optional<uint32_t> block =
-      tensor->CopyNext(cursor, feed.slots().value_or(~SlotSet()), steps, page);
+      tensor->CopyNext(cursor, feed.slots().value_or(~SlotSet()), page);
   if (!page.empty()) recorder_.Send(feed, PageEvent(generation, *block, page, Page::STORED));
   return block.has_value();
 }

@@ -29,6 +29,7 @@ v1::Event WriteEvent(const Write& write, absl::Span<const uint64_t> ids,
   }
   out.set_block(write.selection.block);
   out.set_steps(write.selection.steps);
+  out.set_horizon(write.tensor.horizon());
   out.mutable_ids()->Assign(ids.begin(), ids.end());
   out.set_values(Join(values));
   return event;

@@ -88,6 +88,7 @@ def test_a_lost_standby_shows_and_is_replaced(tmp_path):
             # The trainers have heard of this process only from their shard.
             pool.kill(0)
             trainers.await_steps()
+            trainers.client = paramd.Client(pool.address)
 
 
 def test_training_goes_on_without_etcd_and_nothing_fails_over_afterwards(pair):

@@ -29,9 +29,9 @@ SOURCES = [
     "proto/parallel.cc proto/stream/*.cc optimizer/*.cc optimizer/rules/*.cc",
     "optimizer/paddle/config.cc optimizer/paddle/state.cc server/access/*.cc server/store/*.cc",
     "server/training/*.cc server/snapshot/*.cc server/cluster/*.cc client/internal/safetensors.cc",
-    "client/updater/config*.cc tests/support/fake_file_system.cc tests/support/nodes.cc",
+    "server/pool/*.cc client/updater/config*.cc tests/support/fake_file_system.cc tests/support/nodes.cc",
 ]
-MESSAGES = ["optimizer", "paramd", "state", "admin", "peer", "paddle", "updater"]
+MESSAGES = ["optimizer", "paramd", "pool", "state", "admin", "peer", "paddle", "updater"]
 PACKAGES = "protobuf absl_random_random absl_flat_hash_set libhwy libxxhash spdlog libcrypto gmock"
 
 HEADER = b'{"__metadata__":{"a":"b"},"w":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}}'

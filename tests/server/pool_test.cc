@@ -3,6 +3,7 @@
 #include "server/pool/placements.h"
 #include "server/pool/seating.h"
 #include "server/store/tensor.h"
+#include "tests/support/configs.h"
 #include "tests/support/matchers.h"
 
 namespace paramd::testing {
@@ -58,11 +59,11 @@ TEST(Seating, GivesEveryShardAStandbyOnAnotherHostIfThatCanBeDone) {
 }
 
 // The rows and counts that have not expired.
-std::set<std::vector<std::byte>> Contents(const Tensor& table, uint64_t steps) {
+std::set<std::vector<std::byte>> Contents(const Tensor& table) {
   std::set<std::vector<std::byte>> rows;
   Tensor::Cursor cursor;
   std::vector<std::byte> page;
-  while (const std::optional<uint32_t> block = table.CopyNext(cursor, ~SlotSet(), steps, page)) {
+  while (const std::optional<uint32_t> block = table.CopyNext(cursor, ~SlotSet(), page)) {
     for (Bytes rest = page; !rest.empty();) {
       const Bytes row = rest.first(table.spec().StoredRowBytes(*block));
       rows.emplace(row.begin(), row.end());
@@ -93,18 +94,23 @@ TEST(Table, IsCopiedExactlyWhileItAdmitsAndForgetsRows) {
       const Floats values(2 * ids.size(), static_cast<float>(random() % 7));
       const Change made{random() % 8 == 0 ? v1::PushRequest::ASSIGN : v1::PushRequest::GRADIENT,
                         v1::FLOAT32, spec.optimizer.Prepare({.step = steps + 1})};
-      for (Tensor* table : tables)
-        table->Apply(made, {.ids = ids, .steps = steps}, {AsBytes(values)}, nullptr);
+      // Some are late, as with several trainers.
+      Selection selection{.ids = ids, .steps = steps - std::min<uint64_t>(steps, random() % 3)};
+      for (Tensor* table : tables) {
+        table->Apply(made, selection, {AsBytes(values)}, nullptr);
+        selection.replayed = true;
+        selection.horizon = table->horizon();
+      }
       steps += made.is_step() ? 1 : 0;
     };
     while (steps < 50) change({original.get()});
     Tensor::Cursor cursor;
     std::vector<std::byte> page;
-    while (const auto block = original->CopyNext(cursor, ~SlotSet(), steps, page)) {
+    while (const auto block = original->CopyNext(cursor, ~SlotSet(), page)) {
       ASSERT_OK(copy->Insert(*block, std::exchange(page, {})));
       if (random() % 2 == 0) change({original.get(), copy.get()});
     }
-    EXPECT_TRUE(Contents(*original, steps) == Contents(*copy, steps)) << "seed=" << seed;
+    EXPECT_TRUE(Contents(*original) == Contents(*copy)) << "seed=" << seed;
   }
 }
 

@@ -1,0 +1,41 @@
+#include "server/cluster/purger.h"
+
+namespace paramd {
+
+void Purger::Start(absl::Span<Job* const> jobs) {
+  Await(/*hurry=*/true);
+  std::vector<std::weak_ptr<Tensor>> tensors;
+  for (const Job* job : jobs) {
+    for (const Entry& entry : job->Entries()) tensors.push_back(entry.tensor);
+  }
+  done_ = hurried_ = false;
+  const absl::MutexLock lock(mu_);
+  work_ = std::async(std::launch::async, [this, tensors = std::move(tensors)] { Run(tensors); });
+}
+
+void Purger::Run(const std::vector<std::weak_ptr<Tensor>>& tensors) {
+  // The cut that has started it ends first.
+  absl::Duration owed = absl::Milliseconds(100);
+  for (const std::weak_ptr<Tensor>& wanted : tensors) {
+    const std::shared_ptr<Tensor> tensor = wanted.lock();
+    Tensor::Cursor cursor;
+    for (bool more = tensor != nullptr; more;) {
+      if (interrupted_) return;
+      if (owed > absl::Milliseconds(1) && !hurried_) absl::SleepFor(std::exchange(owed, {}));
+      const absl::Time start = absl::Now();
+      more = tensor->Purge(cursor);
+      owed += 3 * std::min(absl::Now() - start, absl::Milliseconds(20));
+    }
+  }
+  done_ = true;
+}
+
+void Purger::Await(bool hurry) {
+  if (hurry) hurried_ = true;
+  mu_.lock();
+  const std::shared_future<void> work = work_;
+  mu_.unlock();
+  if (work.valid()) work.wait();
+}
+
+}  // namespace paramd
