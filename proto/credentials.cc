@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "proto/status_macros.h"
 
@@ -40,7 +41,8 @@ absl::StatusOr<Credentials> Credentials::Open(const Path& directory) {
 
 absl::StatusOr<std::string> Credentials::Read(std::string_view file) const {
   ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(FileSystem::Local(), path(file)));
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 absl::StatusOr<std::string> Credentials::Token() const {

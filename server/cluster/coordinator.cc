@@ -119,11 +119,11 @@ absl::StatusOr<Answers> Coordinator::AskEach(absl::FunctionRef<Request(uint32_t)
   Answers answers(std::max(end, shards()));
   const auto ask = [&](uint32_t shard) {
     Request own = request(shard);
-    if (shard == options_.shard) own.MergeFrom(roster_.Envelope(shard));
     const std::string label = roster_.Label(shard);
-    return Within(label, shard == options_.shard
-                             ? ask_self(own, answers[shard])
-                             : roster_.Call(shard, std::move(own), deadline, answers[shard]));
+    if (shard != options_.shard)
+      return Within(label, roster_.Call(shard, own, deadline, answers[shard]));
+    own.MergeFrom(roster_.Envelope(shard));
+    return Within(label, ask_self(own, answers[shard]));
   };
   std::vector<std::future<absl::Status>> others;
   for (uint32_t shard = first + 1; shard < end; ++shard)

@@ -19,12 +19,15 @@ def draw(times):
             )
             for row, (name, ms) in enumerate(bars.items()):
                 y, width = top + 48 + row * ROW, max(BAR * ms / max(bars.values()), 1)
+                colour = COLOURS.get(name, PEER)
                 parts += [
                     f'<text x="{left + LABEL - 6}" y="{y + 12}" text-anchor="end">{name}</text>',
-                    f'<rect x="{left + LABEL}" y="{y}" width="{width:.1f}" height="15" fill="{COLOURS.get(name, PEER)}"/>',
+                    f'<rect x="{left + LABEL}" y="{y}" width="{width:.1f}" height="15" fill="{colour}"/>',
                     f'<text x="{left + LABEL + width + 4:.1f}" y="{y + 12}">{ms:.3g}</text>',
                 ]
         top += 60 + ROW * max(map(len, workloads.values()))
     size = f'width="{16 + PANEL * max(map(len, times.values()))}" height="{top}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="11">'
+    )
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])

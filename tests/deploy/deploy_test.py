@@ -137,7 +137,7 @@ def test_kubernetes_with_a_pool(root, tmp_path):
     command = ["unshare", "--map-root-user", "--net", "etcd", *map(local, arguments("etcd"))]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as etcd:
         started = any(
-            "etcd-0.etcd" in line and "peer" in line.lower() or "resolv" in line
+            ("etcd-0.etcd" in line and "peer" in line.lower()) or "resolv" in line
             for line in etcd.stderr
         )
         etcd.kill()

@@ -43,7 +43,7 @@ def test_creates_pushes_and_pulls_on_three_shards(cluster):
 
     shard, piece, _ = next(client.pieces(client.describe("w"), None))
     code, details = refusal(client.stubs[shard - 1].Pull, pb.PullRequest(pieces=[piece]))
-    assert code == Code.FAILED_PRECONDITION and "this shard holds slots" in details
+    assert code == Code.FAILED_PRECONDITION and "this shard does not hold" in details
     code, details = refusal(client.stubs[1].Create, pb.CreateRequest())
     assert code == Code.FAILED_PRECONDITION and cluster.address in details
 

@@ -108,11 +108,11 @@ TEST(PowerLoss, DuringAnUploadedRestoreLeavesTheOldStateOrTheNew) {
   const Action upload = [](Nodes& nodes) -> absl::Status {
     ASSIGN_OR_RETURN(const v1::Manifest one, nodes.Ask(&Node::VerifySnapshot, "name: 'one'"));
     for (uint32_t shard = 0; shard < kShards; ++shard) {
-      ASSIGN_OR_RETURN(
-          const v1::PartChunk chunk,
-          nodes.Ask(&Node::ReadPart,
-                    absl::StrCat("snapshot: ", one.id(), " bytes: ", one.parts(shard).bytes()),
-                    shard));
+      ASSIGN_OR_RETURN(const v1::PartChunk chunk,
+                       nodes.Ask(&Node::ReadPart,
+                                 absl::StrCat("snapshot: ", one.id(), " part: ", shard,
+                                              " bytes: ", one.parts(shard).bytes()),
+                                 shard));
       RETURN_IF_ERROR(nodes
                           .Ask(&Node::WritePart,
                                absl::StrCat("restore: 5 part: ", shard, " ", OneLine(chunk)), shard)
