@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/internal/parts.h"
 #include "client/internal/session.h"
+#include "client/internal/survey.h"
 #include "client/internal/weights_file.h"
 #include "proto/status_macros.h"
 #include "proto/stream/snapshot_files.h"
@@ -69,27 +70,7 @@ absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view a
   RETURN_IF_ERROR(
       Session::CallAny(given, directory, "Admin/GetStatus", request, options, first).status());
   if (first.shards().empty()) return absl::UnavailableError(first.detail());
-  const auto ask = [&](uint32_t shard) {
-    v1::ShardStatus status;
-    const std::string& primary = first.shards(static_cast<int>(shard));
-    if (first.has_pool() ? primary == first.pool().address() : shard == first.shard()) return first;
-    const absl::Status asked =
-        Link(primary, credentials)
-            .Call("Admin/GetStatus", request, absl::Now() + kStatusTimeout, status);
-    if (!asked.ok()) status.set_detail(asked.message());
-    status.set_shard(shard);
-    *status.mutable_shards() = first.shards();
-    if (first.has_pool()) *status.mutable_pool() = first.pool();
-    return status;
-  };
-  std::vector<std::future<v1::ShardStatus>> asked;
-  asked.reserve(first.shards_size());
-  for (int shard = 0; shard < first.shards_size(); ++shard)
-    asked.push_back(std::async(std::launch::async, ask, shard));
-  std::vector<v1::ShardStatus> statuses;
-  statuses.reserve(asked.size());
-  for (std::future<v1::ShardStatus>& status : asked) statuses.push_back(status.get());
-  return statuses;
+  return internal::Survey(std::move(first), request, credentials);
 }
 
 absl::StatusOr<uint64_t> Admin::SetLearningRate(const std::string& name, double lr) {

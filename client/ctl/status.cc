@@ -55,17 +55,25 @@ std::string ShardTable(const Statuses& statuses) {
   return Table(rows) + (statuses[0].has_pool() ? PoolSummary(pool) : "");
 }
 
+std::string BackupText(const Statuses& statuses) {
+  if (std::ranges::all_of(statuses, &v1::ShardStatus::backed_up))
+    return "yes: every shard's part is in its --backup-dir, and survives the loss of its machine";
+  const auto lacks = [](const v1::ShardStatus& status) {
+    return status.state() != v1::ShardStatus::UNREACHABLE && !status.backed_up();
+  };
+  return std::ranges::any_of(statuses, lacks)
+             ? "no: the newest snapshot would not survive the loss of a machine; see --backup-dir"
+             : "unknown while a shard does not answer";
+}
+
 std::string JobSummary(const std::string& job, const v1::ShardStatus& known,
-                       const std::set<std::string>& lost, bool backed_up) {
+                       const std::set<std::string>& lost, const Statuses& statuses) {
   std::vector<Row> rows = {{"job", job}, {"tensors", absl::StrCat(known.tensors())}};
   const v1::Manifest& newest = known.newest_snapshot();
   if (known.has_newest_snapshot()) {
     rows.push_back({"newest snapshot", absl::StrFormat("%s at step %d, %s", newest.name(),
                                                        newest.step(), When(newest.unix_micros()))});
-    rows.push_back({"backup", backed_up ? "yes: every shard's part is in its --backup-dir, and "
-                                          "survives the loss of its machine"
-                                        : "no: the newest snapshot would not survive the loss of a "
-                                          "machine; see --backup-dir"});
+    rows.push_back({"backup", BackupText(statuses)});
   } else {
     rows.push_back({"newest snapshot", "none"});
   }
@@ -155,7 +163,7 @@ absl::Status ShowStatus(Context& context) {
       {"trainers", TrainerList(*known)},
       {"waits", waits}};
   const std::string job =
-      "\n" + JobSummary(context.options.job, *known, lost, backed_up) + TrainerTable(*known);
+      "\n" + JobSummary(context.options.job, *known, lost, statuses) + TrainerTable(*known);
   RETURN_IF_ERROR(context.Print(
       ShardTable(statuses) + (known->state() == v1::ShardStatus::UNREACHABLE ? "" : job), value));
   if (serving < statuses.size()) {

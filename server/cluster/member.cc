@@ -153,8 +153,14 @@ void Member::ActAsSpare(const Pool::View& view) {
     return true;
   };
   v1::ClusterMap trial = *view.map;
-  if (!stopping_ && view.error.ok() && edit(trial, view.processes))
+  if (stopping_ || !view.error.ok()) return;
+  if (edit(trial, view.processes)) {
     pool_.Update(edit).IgnoreError();
+  } else if (absl::Now() - watching_since_ > absl::Seconds(3)) {  // Leases take time to come back.
+    const std::string obstacle = Obstacle(*view.map, view.processes, options_.pool.shards);
+    if (std::exchange(obstacle_, obstacle) != obstacle && !obstacle.empty())
+      spdlog::warn("{}", obstacle);
+  }
 }
 
 void Member::ActAsStandby(const Place& place, const Pool::View& view) {

@@ -79,6 +79,7 @@ class Member {
   std::map<uint64_t, absl::Time> shunned_;
   absl::Duration shunning_;
   uint64_t unopened_ = 0;
+  std::string obstacle_;
 
   std::atomic<bool> ended_ = false;
   std::jthread thread_;

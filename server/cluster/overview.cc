@@ -68,11 +68,9 @@ v1::ShardStatus Node::Status(Tenure* own, const std::string& job) const {
   *status.mutable_pool() = DescribePool(*map, view);
   status.mutable_pool()->set_address(options_.pool.address);
   if (map->seats().empty()) {
-    status.set_detail(
-        !view.error.ok() ? absl::StrCat("etcd cannot be used: ", view.error.message())
-                         : absl::StrFormat("the cluster has not formed: the pool has %d processes, "
-                                           "and --shards is %d",
-                                           view.processes.size(), options_.pool.shards));
+    status.set_detail(view.error.ok()
+                          ? Obstacle(*map, view.processes, options_.pool.shards)
+                          : absl::StrCat("etcd cannot be used: ", view.error.message()));
   }
   return status;
 }

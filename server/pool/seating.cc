@@ -86,6 +86,27 @@ Processes Spares(const v1::ClusterMap& map, const Processes& processes) {
   return spares;
 }
 
+std::string Obstacle(const v1::ClusterMap& map, const Processes& processes, uint32_t shards) {
+  if (map.seats().empty()) {
+    return shards == 0
+               ? "the cluster has not formed: give --shards N"
+               : absl::StrFormat(
+                     "the cluster has not formed: --shards is %d, and the pool has %d so far",
+                     shards, processes.size());
+  }
+  for (uint32_t shard = 0; const v1::Seat& seat : map.seats()) {
+    if (seat.stage() == v1::Seat::SEEDING && AtAddressOf(seat.primary(), processes) == nullptr) {
+      return absl::StrFormat(
+          "shard %1$d has no standby, and waits for its primary at %2$s. If that address is gone "
+          "for good, "
+          "start a process with --replace %2$s, on that primary's data directory if you have it",
+          shard, seat.primary().address());
+    }
+    ++shard;
+  }
+  return {};
+}
+
 absl::Status AddSeats(uint32_t seats, const Processes& processes, v1::ClusterMap& map) {
   std::map<std::string, int> primaries_on;
   for (const v1::Seat& seat : map.seats()) ++primaries_on[seat.primary().host()];

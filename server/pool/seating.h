@@ -21,6 +21,10 @@ bool IsRegistered(const v1::Process& process, const Processes& processes);
 // The registered processes whose address is in no seat.
 Processes Spares(const v1::ClusterMap& map, const Processes& processes);
 
+// Why a cluster cannot form, or lacks a shard, until an operator acts. Empty if there is no such
+// reason. `shards` is the --shards flag.
+std::string Obstacle(const v1::ClusterMap& map, const Processes& processes, uint32_t shards);
+
 // Adds seats until there are so many, on hosts that have the fewest. Once the spares run out, it
 // takes standbys. FAILED_PRECONDITION if those run out too.
 absl::Status AddSeats(uint32_t seats, const Processes& processes, v1::ClusterMap& map);

@@ -62,6 +62,8 @@ def test_a_paused_primary_that_was_replaced_answers_nothing(pair):
     counting.push(fresh)
     pair.stop_etcd()
     pair.processes[old].send_signal(signal.SIGCONT)
+    pair.addresses.sort(key=pair.addresses[old].__ne__)  # The old primary is asked first.
+    assert pair.holder(0) == 1
     assert counting.count(stale) == 2
     assert counting.push(stale).max() == -3
 
@@ -138,6 +140,19 @@ def test_a_primary_that_is_gone_for_good_can_be_replaced(tmp_path):
         pool.wait()
         assert "went back to snapshot 'last'" in pool.status()["data_loss"]["description"]
         assert counting.count(paramd.Client(pool.address, log=len)) == 2
+
+
+def test_a_lone_primary_that_comes_back_at_another_address_says_what_to_do(tmp_path):
+    with LocalPool(tmp_path, 1, 1) as pool:
+        counted(pool, 2)
+        pool.stop(0)
+        old, pool.addresses = pool.address, [f"127.0.0.1:{free_ports(1)[0]}"]
+        pool.start(0)
+        eventually(lambda: f"--replace {old}" in pool.log(0).read_text())
+        pool.stop(0)
+        pool.start(0, f"--replace={old}")
+        assert counting.count(paramd.Client(pool.address)) == 2
+        assert pool.status()["data_loss"] is None
 
 
 @pytest.mark.parametrize("order", ["at once", "primary first", "standby first", "after a kill"])

@@ -1,0 +1,64 @@
+#include "client/internal/survey.h"
+
+#include <algorithm>
+#include <future>
+
+#include "absl/time/clock.h"
+#include "proto/link.h"
+
+namespace paramd::internal {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Seconds(2);
+
+uint64_t MapVersion(const v1::ShardStatus& status) { return status.pool().map().version(); }
+
+// One answer for each shard that `first` knows. If it is a primary, its standby's comes last.
+std::vector<v1::ShardStatus> AskAround(const v1::ShardStatus& first,
+                                       const v1::StatusRequest& request,
+                                       const Credentials& credentials) {
+  const auto ask = [&](const std::string& address, absl::Duration patience) {
+    v1::ShardStatus status;
+    const absl::Status asked =
+        Link(address, credentials).Call("Admin/GetStatus", request, absl::Now() + patience, status);
+    if (!asked.ok()) status.set_detail(asked.message());
+    return status;
+  };
+  std::vector<std::future<v1::ShardStatus>> asked;
+  for (uint32_t shard = 0; const std::string& primary : first.shards()) {
+    const bool known =
+        first.has_pool() ? primary == first.pool().address() : shard == first.shard();
+    asked.push_back(known ? std::async(std::launch::deferred, [&] { return first; })
+                          : std::async(std::launch::async, ask, primary, kPatience));
+    ++shard;
+  }
+  for (const v1::Seat& seat : first.pool().map().seats()) {
+    if (seat.has_standby() && seat.primary().address() == first.pool().address())
+      asked.push_back(std::async(std::launch::async, ask, seat.standby().address(), kPatience / 4));
+  }
+  std::vector<v1::ShardStatus> answers(asked.size());
+  std::ranges::transform(asked, answers.begin(), &std::future<v1::ShardStatus>::get);
+  return answers;
+}
+
+}  // namespace
+
+std::vector<v1::ShardStatus> Survey(v1::ShardStatus first, const v1::StatusRequest& request,
+                                    const Credentials& credentials) {
+  std::vector<v1::ShardStatus> statuses = AskAround(first, request, credentials);
+  const auto newest = std::ranges::max_element(statuses, {}, MapVersion);
+  if (MapVersion(*newest) > MapVersion(first) &&
+      newest->pool().map().cluster() == first.pool().map().cluster()) {
+    first = *newest;
+    statuses = AskAround(first, request, credentials);
+  }
+  statuses.resize(first.shards_size());
+  for (uint32_t shard = 0; v1::ShardStatus& status : statuses) {
+    status.set_shard(shard++);
+    *status.mutable_shards() = first.shards();
+    if (first.has_pool()) *status.mutable_pool() = first.pool();
+  }
+  return statuses;
+}
+
+}  // namespace paramd::internal

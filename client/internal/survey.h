@@ -1,0 +1,18 @@
+#ifndef PARAMD_CLIENT_INTERNAL_SURVEY_H_
+#define PARAMD_CLIENT_INTERNAL_SURVEY_H_
+
+#include <vector>
+
+#include "proto/admin.pb.h"
+#include "proto/credentials.h"
+
+namespace paramd::internal {
+
+// The status of each shard, starting from that of any process. In a pool, that process may have
+// been cut off and replaced, so the newest map that any of them knows says who is asked.
+std::vector<v1::ShardStatus> Survey(v1::ShardStatus first, const v1::StatusRequest& request,
+                                    const Credentials& credentials);
+
+}  // namespace paramd::internal
+
+#endif  // PARAMD_CLIENT_INTERNAL_SURVEY_H_
