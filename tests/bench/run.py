@@ -215,12 +215,15 @@ def bench_standby(workload, rounds):
     return [workload, fixed, alone, paired, f"{paired / alone:.1f}x"]
 
 
-def bench_trainers(mode):
-    rates = []
-    for trainers in (1, 4, 16):
+def bench_trainers(mode, shape, rounds):
+    def rate(trainers):
         with daemon() as cluster:
-            rates.append(training.gradients_per_second(cluster, mode, trainers))
-    return [mode, *rates, f"{rates[-1] / max(rates):.0%}"]
+            return training.gradients_per_second(cluster, mode, shape, trainers)
+
+    runs = [[rate(trainers) for trainers in (1, 4, 16)] for _ in range(rounds)]
+    rates = [max(column) for column in zip(*runs, strict=True)]
+    cells = (f"{rate:,.0f}" for rate in rates)
+    return [mode, "{} x {:,}".format(*shape), *cells, f"{rates[-1] / max(rates):.0%}"]
 
 
 def bench_kernels(workload, rounds):
@@ -341,8 +344,12 @@ def main():
     if "trainers" in chosen:
         table(
             "Gradients per second",
-            ["mode", "1 trainer", "4", "16", "16, of the best"],
-            [bench_trainers(mode) for mode in ("async", "sync")],
+            ["mode", "tensors", "1 trainer", "4", "16", "16, of the best"],
+            [
+                bench_trainers(mode, shape, arguments.rounds)
+                for mode in ("async", "sync")
+                for shape in (*w.DENSE.values(), (64, 4096))
+            ],
         )
     # That environment has etcd.
     os.environ["PATH"] += os.pathsep + str(Path(os.environ["ORACLE_PYTHON"]).parent)

@@ -88,11 +88,13 @@ float* bench_prepare_shared(Bench* bench, size_t count, size_t size, float** gra
   return arrays[count];
 }
 
-// Each of `trainers` threads push-pulls w0, w1 and so on. Returns how many pushes they have made.
+// Each of `trainers` threads push-pulls w0, w1 and so on. Returns their pushes a second.
 size_t bench_crowd(Bench* /*bench*/, const char* address, size_t trainers, size_t count,
                    size_t size, size_t milliseconds) {
   std::atomic<size_t> pushes = 0;
-  std::barrier ready(static_cast<ptrdiff_t>(trainers));
+  std::vector<absl::Time> times;
+  std::barrier together(static_cast<ptrdiff_t>(trainers),
+                        [&]() noexcept { times.push_back(absl::Now()); });
   std::vector<std::jthread> threads;
   threads.reserve(trainers);
   for (uint32_t rank = 0; rank < trainers; ++rank) {
@@ -106,13 +108,17 @@ size_t bench_crowd(Bench* /*bench*/, const char* address, size_t trainers, size_
                              [](std::vector<float>& array) { return array.data(); });
       bench_prepare_dense(&own, count, size, arrays.data(), &arrays[count]);
       own.step();
-      ready.arrive_and_wait();
-      const absl::Time end = absl::Now() + absl::Milliseconds(milliseconds);
-      for (own.step(); absl::Now() < end; own.step()) ++pushes;
+      together.arrive_and_wait();
+      for (const absl::Time end = times[0] + absl::Milliseconds(milliseconds); absl::Now() < end;
+           ++pushes)
+        own.step();
+      own.client.reset();  // Or a round would wait for it.
+      together.arrive_and_wait();
     });
   }
   threads.clear();
-  return pushes;
+  return static_cast<size_t>(static_cast<double>(pushes) /
+                             absl::ToDoubleSeconds(times[1] - times[0]));
 }
 
 void bench_assign_rows(Bench* bench, const uint64_t* ids, size_t count, size_t dim, float* rows) {

@@ -59,11 +59,11 @@ def update_alone(workload):
         return float(np.median(w.measure(bench.step))) * 1e3
 
 
-def gradients_per_second(cluster, mode, trainers):
-    """Each gradient is 64 tensors of 4,096, pushed and pulled under Adam."""
+def gradients_per_second(cluster, mode, shape, trainers):
+    """`shape` is the count and size of a gradient's tensors, which are pushed and pulled."""
     with Bench(cluster.address) as bench:
-        create_dense(bench, 64, 4096, f"mode {{ kind: {mode.upper()} }}")
-        return bench.crowd(cluster.address, trainers, 64, 4096, int(w.SECONDS * 1000)) / w.SECONDS
+        create_dense(bench, *shape, f"mode {{ kind: {mode.upper()} }}")
+        return bench.crowd(cluster.address, trainers, *shape, int(w.SECONDS * 1000))
 
 
 def sparse_step(bench):
