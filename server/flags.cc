@@ -13,6 +13,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -39,8 +40,13 @@ class ConfigFile final : public CLI::ConfigTOML {
     std::istringstream stripped{std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"))};
     std::vector<CLI::ConfigItem> items = CLI::ConfigTOML::from_config(stripped);
     for (CLI::ConfigItem& item : items) {
+      if (item.parents.size() == 1 && absl::EqualsIgnoreCase(item.parents[0], "paramd"))
+        item.parents.clear();
       item.name = absl::StrReplaceAll(absl::AsciiStrToLower(item.name), {{"_", "-"}});
     }
+    // These open and close a section.
+    std::erase_if(
+        items, [](const CLI::ConfigItem& item) { return item.name == "++" || item.name == "--"; });
     return items;
   }
 };
@@ -195,6 +201,10 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   status.Update(ParseQuotas(quotas, node.quotas));
   status.Update(ParseInterval(interval, node.snapshot_interval));
   if (data_dir.empty()) status.Update(absl::InvalidArgumentError("--data-dir is empty"));
+  if (max_memory < uint64_t{1} << 20) {
+    status.Update(absl::InvalidArgumentError(absl::StrCat(
+        "--max-memory is ", HumanBytes(max_memory), "; write it with its unit, such as 8GiB")));
+  }
   if (!status.ok()) {
     std::cerr << "paramd: " << status.message() << "\n";
     return kUsageError;

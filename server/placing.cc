@@ -40,7 +40,8 @@ absl::Status CheckCredentials(const ServerOptions& server, bool alone) {
   if (!token.empty() && !credentials.has_tokens()) {
     return absl::InvalidArgumentError(
         absl::StrCat(credentials.path(Credentials::kTokens).string(),
-                     " is missing: these are a client's credentials, not a shard's"));
+                     " is missing: --credentials or PARAMD_CREDENTIALS names a client's "
+                     "credentials, not a shard's"));
   }
   if (token.empty() && credentials.has_tokens() && !alone) {
     return absl::InvalidArgumentError(absl::StrCat(credentials.path(Credentials::kToken).string(),

@@ -35,6 +35,8 @@ class Context {
   bool yes = false;
 
   std::string name;
+  std::vector<std::string> names;
+  bool all = false;
   std::string path;
   std::vector<uint64_t> ids;
   double lr = 0;
@@ -56,7 +58,7 @@ absl::Status Resize(Context& context);
 absl::Status ListTensors(Context& context);
 absl::Status ShowTensor(Context& context);
 absl::Status GetValues(Context& context);
-absl::Status RemoveTensor(Context& context);
+absl::Status RemoveTensors(Context& context);
 absl::Status SetRate(Context& context);
 absl::Status ShowDigest(Context& context);
 absl::Status Export(Context& context);

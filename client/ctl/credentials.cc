@@ -76,8 +76,9 @@ absl::StatusOr<std::vector<std::string>> CheckHosts(const std::vector<std::strin
 absl::Status MakeCredentials(Context& context) {
   const Path root = context.path;
   ASSIGN_OR_RETURN(std::vector<std::string> hosts, CheckHosts(context.hosts));
-  std::vector<std::string> jobs =
-      context.jobs.empty() ? std::vector{context.options.job} : context.jobs;
+  std::vector<std::string> jobs = context.jobs;
+  if (jobs.empty() && !FileSystem::Local().Exists(root / "authority/jobs"))
+    jobs = {context.options.job};
   for (const std::string& job : jobs) RETURN_IF_ERROR(CheckPlainName("job", job));
   umask(S_IRWXG | S_IRWXO);
   ASSIGN_OR_RETURN(const Identity authority, FindAuthority(root / "authority"));

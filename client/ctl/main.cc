@@ -85,7 +85,9 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
       ->delimiter(',')
       ->transform(decimal)
       ->option_text("A,B,C");
-  named(verb(app, "rm", RemoveTensor, "Remove a tensor"));
+  CLI::App& remove = verb(app, "rm", RemoveTensors, "Remove tensors");
+  remove.add_option("NAME", context.names);
+  remove.add_flag("--all", context.all, "All of the job's, to start afresh. Its snapshots stay.");
   named(verb(app, "set", SetRate, "Change a learning rate on all shards at the same step"))
       .add_option("--lr", context.lr, "It replaces the optimizer's rate and schedule")
       ->required()
@@ -131,7 +133,7 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
       .add_option("--to", context.path, "The directory")
       ->required()
       ->option_text("DIR");
-  verb(snapshot, "list", ListSnapshots, "List the job's snapshots, oldest first");
+  verb(snapshot, "list", ListSnapshots, "List the job's snapshots, oldest first").alias("ls");
   sourced(verb(snapshot, "verify", VerifySnapshot, "Check every byte; --from needs no cluster"));
   named(verb(snapshot, "rm", RemoveSnapshot, "Remove a snapshot and its backup"));
   CLI::App& restore =
@@ -169,6 +171,12 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    // CLI11 would only say that a subcommand is missing.
+    if (const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+        error.get_exit_code() != 0 && !unknown.empty()) {
+      std::cerr << "paramctl: " << Quoted(unknown[0]) << " is not understood here; see --help\n";
+      return kUsageError;
+    }
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
   context.options.connect_timeout = absl::Seconds(3);

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <filesystem>
 #include <iostream>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -127,15 +128,41 @@ absl::Status GetValues(Context& context) {
   return std::cout ? absl::OkStatus() : absl::UnknownError("cannot write to standard output");
 }
 
-absl::Status RemoveTensor(Context& context) {
+absl::Status RemoveTensors(Context& context) {
+  if (context.all != context.names.empty())
+    return absl::InvalidArgumentError("give either names or --all");
   ASSIGN_OR_RETURN(Client* const client, context.client());
-  ASSIGN_OR_RETURN(const v1::TensorInfo info, client->Describe(context.name));
-  RETURN_IF_ERROR(context.Confirm(absl::StrFormat("Remove %s, which is at step %d, from job %s?",
-                                                  Quoted(context.name), info.step(),
-                                                  Quoted(context.options.job))));
-  RETURN_IF_ERROR(client->Remove(context.name));
-  return context.Print(absl::StrCat("removed ", Quoted(context.name), "\n"),
-                       {{"removed", context.name}});
+  std::vector<v1::TensorInfo> infos;
+  if (context.all) {
+    ASSIGN_OR_RETURN(infos, client->List());
+  }
+  for (const std::string& name : std::set(context.names.begin(), context.names.end())) {
+    ASSIGN_OR_RETURN(infos.emplace_back(), client->Describe(name));
+  }
+  // A second name has to go before its tensor.
+  std::ranges::stable_sort(
+      infos, {}, [](const v1::TensorInfo& info) { return info.definition().shares().empty(); });
+  if (!infos.empty()) {
+    RETURN_IF_ERROR(context.Confirm(
+        absl::StrFormat("Remove %s, which is at step %d,%s from job %s?",
+                        Quoted(infos.back().definition().name()), infos.back().step(),
+                        infos.size() > 1 ? absl::StrCat(" and ", infos.size() - 1, " more") : "",
+                        Quoted(context.options.job))));
+  }
+  std::vector<std::string> removed;
+  for (const v1::TensorInfo& info : infos) {
+    const absl::Status status = client->Remove(info.definition().name());
+    RETURN_IF_ERROR(
+        removed.empty()
+            ? status
+            : Within(absl::StrCat("after removing ", Counted(removed.size(), "tensor")), status));
+    removed.push_back(info.definition().name());
+  }
+  return context.Print(
+      absl::StrCat("removed ",
+                   removed.size() == 1 ? Quoted(removed[0]) : Counted(removed.size(), "tensor"),
+                   "\n"),
+      {{"removed", removed}});
 }
 
 absl::Status SetRate(Context& context) {

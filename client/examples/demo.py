@@ -84,7 +84,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up too.
     with tempfile.TemporaryDirectory(prefix="paramd-") as name:
         directory = Path(name)
-        train, test = (arguments.train, arguments.test) if arguments.train else write_digits(directory)
+        train, test = (
+            (arguments.train, arguments.test) if arguments.train else write_digits(directory)
+        )
         try:
             run(directory, train, test, arguments.mode, arguments.trainers)
         except subprocess.CalledProcessError:

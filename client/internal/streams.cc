@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
 #include "proto/frames.h"
 
 namespace paramd::internal {
 
 // A shard that waits for other trainers says so more often than this.
 constexpr absl::Duration kSilence = absl::Milliseconds(300);
+
+// A call that has found a shard failing for so long says so, once.
+constexpr absl::Duration kWorthALine = absl::Seconds(10);
 
 // One shard's part of a Run.
 struct Streams::Attempt {
@@ -23,6 +27,8 @@ struct Streams::Attempt {
   bool has_opened = false;
   // When it last got anywhere.
   absl::Time moved;
+  absl::Time failing_since = absl::InfiniteFuture();
+  bool logged = false;
 };
 
 bool Streams::all_local() const {
@@ -50,6 +56,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
     const absl::StatusOr<bool> moved = pipe->Advance(attempt.flow);
     if (awaited != nullptr && attempt.flow.Awaited() != awaited) {
       attempt.backoff = {};
+      attempt.failing_since = absl::InfiniteFuture();
       attempt.last_failure = absl::OkStatus();
     }
     if (moved.ok()) return *moved;
@@ -67,6 +74,10 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
     attempt.refusal = std::move(status);
   } else if (absl::IsUnavailable(status)) {
+    attempt.failing_since = std::min(attempt.failing_since, absl::Now());
+    if (absl::Now() - attempt.failing_since > kWorthALine && !std::exchange(attempt.logged, true))
+      session_.options().log(
+          absl::StrCat("waiting for ", map_->Label(attempt.shard), ": ", status.message()));
     attempt.last_failure = std::move(status);
     session_.directory().Refresh(kFailingPeriod, map_->addresses[attempt.shard].ToString());
   }

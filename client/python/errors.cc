@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <regex>
+#include "absl/strings/ascii.h"
 #include "client/client.h"
 #include "google/protobuf/json/json.h"
 
@@ -35,7 +37,13 @@ bool Interrupted() {
 }
 
 void FromJson(std::string_view text, google::protobuf::Message& message) {
-  Check(google::protobuf::json::JsonStringToMessage(text, &message));
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(text, &message);
+  if (parsed.ok()) return;
+  // The cause follows an offset in JSON that the user has never seen. Its spacing is random.
+  std::string cause(parsed.message());
+  absl::RemoveExtraAsciiWhitespace(&cause);
+  Check(absl::InvalidArgumentError(std::regex_replace(
+      cause, std::regex(R"(^invalid JSON.*?\(offset \d+\): )"), "an argument is mistaken: ")));
 }
 
 std::string ToJson(const google::protobuf::Message& message) {

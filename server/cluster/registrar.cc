@@ -81,7 +81,8 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
       if (const std::string differences = Differences(existing->definition(), spec.definition);
           !differences.empty()) {
         return absl::AlreadyExistsError(absl::StrCat(
-            Quoted(spec.name()), " exists with another definition; this call has ", differences));
+            Quoted(spec.name()), " exists with another definition (", differences,
+            "). Nothing has changed. To start afresh, use another job, or `paramctl rm --all`"));
       }
       result.set_outcome(Response::ATTACHED);
       *result.mutable_tensor() = *std::move(existing);

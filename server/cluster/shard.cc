@@ -49,8 +49,10 @@ Shard::Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, b
 
 absl::StatusOr<v1::Ledger> Shard::Inspect(const NodeOptions& options, FileSystem& fs) {
   constexpr std::string_view kRemedy =
-      ". Nothing has been changed. Move the data directory aside, start with an empty one, and run "
-      "`paramctl snapshot restore --from DIR`";
+      ". Nothing has been changed. Move the data directory aside, and start with an empty one. If "
+      "`paramctl status` then shows lost "
+      "data, run `paramctl snapshot restore --shard N --from DIR` with one of the old directory's "
+      "snapshots";
   RETURN_IF_ERROR(MakeDirectories(fs, options.data_dir));
   absl::StatusOr<v1::Ledger> ledger = LedgerFile(fs, options).Read();
   if (absl::IsDataLoss(ledger.status())) {

@@ -21,7 +21,7 @@ Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::
             const absl::MutexLock lock(self->mu_);
             self->used_ -= amount;
             self->used_by_[token] -= amount;
- if (self->used_by_[token] == 0) self->used_by_.erase(token);
+            if (self->used_by_[token] == 0) self->used_by_.erase(token);
           }};
 }
 

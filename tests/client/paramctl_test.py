@@ -12,6 +12,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+import paramd
 from local_cluster import LocalCluster, free_ports
 from stock import StockClient, paramctl
 
@@ -62,6 +63,10 @@ def test_each_kind_of_failure_has_its_exit_code(client, cluster, tmp_path):
     nobody = f"127.0.0.1:{free_ports(1)[0]}"
     for code, cause, arguments in [
         (2, "subcommand", []),
+        (2, "'stauts'", ["stauts"]),
+        (2, "'safe'", ["snapshot", "safe", "s"]),
+        (2, "either names or --all", ["rm", "w", "--all"]),
+        (4, "'nope'", ["rm", "w", "nope", "--yes"]),
         (2, "lr is -1", ["set", "w", "--lr=-1"]),
         (2, "--ids", ["get", "items"]),
         (2, "not a whole number", ["get", "items", "--ids=-1"]),
@@ -113,6 +118,27 @@ def test_anything_destructive_asks_first(client, tmp_path):
         assert (ctl_json("digest"), ctl_json("snapshot", "list"), file.read_bytes()) == before
         assert paramctl(*arguments, answer="Yes\r\n").returncode == 0
     assert [tensor["name"] for tensor in ctl_json("ls")] == ["items"]
+
+
+def test_rm_takes_several_names_or_the_whole_job(client):
+    for name in "ab":
+        client.create(name, "dim: 1")
+    with paramd.Client() as tied:
+        parameter = paramd.Parameter("c", [1.0])
+        tied.create_all([parameter, paramd.Alias("d", parameter)])
+    assert ctl_json("rm", "b", "a", "b", "--yes")["removed"] == ["a", "b"]
+    assert ctl_json("--job", "other", "rm", "--all")["removed"] == []
+    assert paramctl("rm", "--all", answer="n\n").returncode == 7
+    assert ctl_json("rm", "--all", "--yes")["removed"] == ["d", "c", "items", "w"]
+    assert ctl_json("ls") == []
+
+
+def test_status_does_not_guess_whether_a_silent_shard_has_its_backup(tmp_path):
+    with LocalCluster(tmp_path, 2, [f"--backup-dir={tmp_path}/backups"]) as cluster:
+        StockClient(cluster.address).create("t", "dim: 1")
+        cluster.ctl("snapshot", "save", "s")
+        cluster.processes[1].kill()
+        assert "unknown while" in paramctl("--endpoint", cluster.address, "status").stdout
 
 
 def test_long_work_draws_a_bar_on_a_terminal(client, tmp_path):

@@ -65,6 +65,7 @@ def test_help_and_version():
         ("--snapshot-interval=5", "such as 30s"),
         ("--max-memory=lots", "--max-memory"),
         ("--max-memory=-1", "--max-memory"),
+        ("--max-memory=8", "with its unit"),
         ("--quota=ads", "write JOB=SIZE"),
         ("--credentials=missing", "no directory of credentials"),
         ("--mutual-tls", "TLS needs"),
@@ -89,7 +90,7 @@ def test_a_second_daemon_on_the_same_port_or_directory_says_why(one_shard, tmp_p
 def test_flags_come_before_the_config_file_and_that_before_the_environment(tmp_path):
     (address,) = addresses(1)
     config = tmp_path / "paramd.toml"
-    text = 'listen = "0.0.0.0:1"\n\nMax_Memory = "8.5 gib"\nquota = ["ads=1GiB", "* = 2 GiB"]\n'
+    text = '[Paramd]\nlisten = "0.0.0.0:1"\n\nMax_Memory = "8.5 gib"\nquota = ["ads=1GiB", "* = 2 GiB"]\n'
     config.write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
     environment = os.environ | {"PARAMD_MAX_MEMORY": "1GiB", "PARAMD_BACKUP_DIR": "copies"}
     flags = ["--config", config, "--listen", address, "--peers", address, "--data-dir", "data"]

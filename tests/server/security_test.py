@@ -216,6 +216,18 @@ def test_tokens_and_certificates_rotate_without_a_restart(secure, keys, tmp_path
     assert (trainer.pull("t", range(8)) == -2).all()
 
 
+def test_a_client_without_credentials_is_told_of_them(secure):
+    with pytest.raises(paramd.DeadlineExceededError, match="PARAMD_CREDENTIALS"):
+        paramd.Client(secure.address, credentials="", connect_timeout=1)
+
+
+def test_a_renewal_adds_no_token(tmp_path):
+    make_credentials(tmp_path)
+    tokens = (tmp_path / "shard/tokens").read_text()
+    subprocess.run(["paramctl", "credentials", tmp_path], check=True)
+    assert (tmp_path / "shard/tokens").read_text() == tokens
+
+
 def test_the_log_says_who_did_what_and_holds_no_secret(keys, tmp_path):
     with LocalCluster(
         tmp_path / "cluster",

@@ -108,7 +108,10 @@ def test_mistakes_name_their_cause_and_change_nothing(client):
         (lambda: client.assign("n", [2**40]), "do not fit"),
         (lambda: client.create("x", [1.0], optimizer=paramd.Adam(betas=(1, 0))), "beta1"),
         (lambda: client.create("x", [1.0], optimizer=paramd.Adam(lr=float("nan"))), "finite"),
-        (lambda: client.create("x", [1.0], optimizer=paramd.Adam(clip=1)), "clip"),
+        (
+            lambda: client.create("x", [1.0], optimizer=paramd.Adam(clip=1)),
+            "^an argument is mistaken: no such field: 'clip'",
+        ),
         (lambda: paramd.Client(rank=-1), "rank"),
     ]:
         with pytest.raises(paramd.InvalidArgumentError, match=text):

@@ -206,6 +206,17 @@ def test_a_setting_that_cannot_travel_is_an_error(client):
         optimizer.step()
 
 
+def test_several_trainers_do_not_slip_into_the_mode_of_a_lone_run(client):
+    model = nn.Linear(1, 1)
+    paramd.torch.Optimizer(client, model, paramd.SGD())
+    with paramd.Client(rank=0, trainers=2) as one_of_two:
+        with pytest.raises(paramd.AlreadyExistsError, match="would not step in sync"):
+            paramd.torch.Optimizer(one_of_two, model, paramd.SGD())
+        paramd.torch.Optimizer(one_of_two, model, paramd.SGD(), mode=paramd.Async()).step()
+    with pytest.raises(TypeError, match=r"paramd\.Adam"):
+        paramd.torch.Optimizer(client, model, torch.optim.Adam(model.parameters()))
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_data_loaders_leave_the_trainer_alone(client):
     model = nn.Linear(1, 1)

@@ -12,7 +12,13 @@ from torch.optim.lr_scheduler import LRScheduler
 from ._arrays import shared_arrays
 from ._client import Client
 from ._config import Mode, OptimizerConfig, Sync
-from ._errors import DataLossError, InvalidArgumentError, NotFoundError, RestoredError
+from ._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    InvalidArgumentError,
+    NotFoundError,
+    RestoredError,
+)
 from ._tensors import Alias, Parameter
 from ._torch_embedding import TableModule, logger
 
@@ -31,6 +37,7 @@ class Optimizer(torch.optim.Optimizer):
             model's. Tables get groups of their own, after the others.
         mode: of the dense parameters. By default the one that they have on the cluster, or else `Sync`
             if the client knows the number of trainers, as it does under torchrun, or else `Async`.
+            Several trainers that find asynchronous parameters must ask for that mode.
         prefix: goes before each name, so that a job can hold several models.
 
     Attributes:
@@ -55,6 +62,8 @@ class Optimizer(torch.optim.Optimizer):
             raise TypeError(
                 "give the model itself, which names the parameters; groups go in params="
             )
+        if not isinstance(optimizer, OptimizerConfig):
+            raise TypeError("the optimizer must be one of paramd's, such as paramd.Adam(lr=1e-3)")
         self.client = client
         self._config = optimizer
         self._mode = mode
@@ -128,12 +137,22 @@ class Optimizer(torch.optim.Optimizer):
             {"lr": table.optimizer.arguments["lr"]} if table and table.optimizer else settings
         )
 
+    def _default_mode(self, name: str) -> Mode:
+        try:
+            mode = self.client.describe(name).mode
+        except NotFoundError:
+            return Mode() if self.client.trainers is None else Sync()
+        if (self.client.trainers or 1) > 1 and mode.get("kind", "ASYNC") == "ASYNC":
+            raise AlreadyExistsError(
+                f"{name!r} exists and is asynchronous, so the {self.client.trainers} trainers would not "
+                "step in sync. Give mode=paramd.Async() to go on that way. To start afresh, use "
+                "another job, or `paramctl rm --all`"
+            )
+        return mode
+
     def _create(self, parameters: list[Tensor], config: OptimizerConfig) -> None:
         if self._mode is None:
-            try:
-                self._mode = self.client.describe(self._names[parameters[0]][0]).mode
-            except NotFoundError:
-                self._mode = Mode() if self.client.trainers is None else Sync()
+            self._mode = self._default_mode(self._names[parameters[0]][0])
         tensors: list[Parameter | Alias] = []
         for parameter in parameters:
             first, *others = self._names[parameter]
