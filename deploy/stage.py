@@ -36,9 +36,9 @@ def copy_binary(source: Path, target: Path, libraries: Path) -> None:
 
 def copy_header(name: Path, built: Path, include: Path) -> None:
     """With those of the project's own that it includes."""
-    source = next((path for path in (ROOT / name, built / name) if path.is_file()), None)
-    if source is None or (include / name).exists():
+    if not (ROOT / name.parent).is_dir() or (include / name).exists():
         return
+    source = (built if name.name.endswith(".pb.h") else ROOT) / name
     copy(source, include / name)
     for included in re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE):
         copy_header(Path(included), built, include)
