@@ -13,7 +13,7 @@ filegroup(
     name = "installed",
     srcs = [
         ":programs",
-        "//client:shared",
+        "//client:libparamd.so",
         "//optimizer/paddle:libpaddle_optimizer.so",
     ],
 )

@@ -17,12 +17,17 @@ cc_library(
         "//proto:transport",
         "@conda//:json",
     ],
+    alwayslink = True,  # For libparamd.so.
 )
 
-cc_shared_library(
-    name = "shared",
-    shared_lib_name = "libparamd.so",
-    user_link_flags = ["-Wl,-soname,libparamd.so"],
+# Not a cc_shared_library, which leaves out the link flags of the prebuilt libraries.
+cc_binary(
+    name = "libparamd.so",
+    linkopts = [
+        "-Wl,-soname,libparamd.so",
+        "-Wl,--no-undefined",
+    ],
+    linkshared = True,
     visibility = ["//:__pkg__"],
     deps = [
         ":client",

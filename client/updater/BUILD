@@ -7,4 +7,5 @@ cc_library(
         "//client",
         "//proto:updater_cc",
     ],
+    alwayslink = True,  # For libparamd.so.
 )
