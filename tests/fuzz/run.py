@@ -23,6 +23,8 @@ COMPILE = [
     "-DSPDLOG_COMPILED_LIB",
     "-DSPDLOG_FMT_EXTERNAL",
     "-DHWY_COMPILE_ONLY_STATIC",
+    # fmt has no constexpr under clang once the flags above have hidden __has_feature.
+    "-DFMT_USE_CONSTEVAL=0",
 ]
 SOURCES = [
     "proto/address.cc proto/cords.cc proto/credentials.cc proto/layout.cc proto/limits.cc",
