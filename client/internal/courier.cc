@@ -68,14 +68,15 @@ size_t WireBytes(absl::Span<const Argument> arguments) {
   return bytes;
 }
 
-// Judged by the largest argument. Rows pass through the lane's own memory, which it shares.
+// Judged by the largest argument. A shard spends far longer on rows than it takes to move them.
 template <typename Argument>
 size_t MessageBytes(absl::Span<const Argument> arguments, const Lane& lane) {
   const auto largest = std::ranges::max_element(
       arguments, {}, [](const Argument& argument) { return argument.values.bytes.size(); });
-  const bool shared = largest != arguments.end() && lane.streams.all_local() &&
-                      (largest->ids || Region::Holding(largest->values.bytes) != nullptr);
-  return Packer::MessageBytes(WireBytes(arguments) / lane.streams.shards(), shared);
+  const bool shard_bound = largest != arguments.end() &&
+                           (largest->ids || (lane.streams.all_local() &&
+                                             Region::Holding(largest->values.bytes) != nullptr));
+  return Packer::MessageBytes(WireBytes(arguments) / lane.streams.shards(), shard_bound);
 }
 
 // Whether a push that has failed so is still to be finished. Shards can differ on a token for a

@@ -34,10 +34,10 @@ void AppendState(const Spec& spec, uint64_t block, Byte* memory,
 
 }  // namespace
 
-size_t Packer::MessageBytes(size_t shard_bytes, bool shared) {
+size_t Packer::MessageBytes(size_t shard_bytes, bool shard_bound) {
   // A shard works on one message while the client copies the next, and small ones stay in cache.
-  // With nothing to copy, large ones let the shard use several cores.
-  return shared ? 4 * kBlockBytes : std::clamp(shard_bytes / 16, kBlockBytes / 4, kBlockBytes);
+  // With little to copy, large ones let the shard use several cores.
+  return shard_bound ? 4 * kBlockBytes : std::clamp(shard_bytes / 16, kBlockBytes / 4, kBlockBytes);
 }
 
 Packer::Packer(const Session& session, const v1::Caller& caller,

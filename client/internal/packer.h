@@ -18,9 +18,9 @@ namespace paramd::internal {
 // Add all operands before any output.
 class Packer {
  public:
-  // The size of message for a call of so many bytes, which may be in memory that the shard shares.
-  // A larger block goes alone.
-  static size_t MessageBytes(size_t shard_bytes, bool shared);
+  // The size of message for a call of so many bytes, whose time is nearly all the shard's if it is
+  // `shard_bound`. A larger block goes alone.
+  static size_t MessageBytes(size_t shard_bytes, bool shard_bound);
 
   // Without a `kind`, the messages are pulls.
   Packer(const Session& session, const v1::Caller& caller,
