@@ -41,7 +41,8 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
     const absl::MutexLock lock(state.mu);
     connection = state.connection;
   }
-  if (connection == nullptr || connection->IsBroken()) {
+  const bool fresh = connection == nullptr || connection->IsBroken();
+  if (fresh) {
     ASSIGN_OR_RETURN(const Address address, Address::Parse(address_));
     const auto unwanted = [&] {
       if (interrupted && interrupted()) return true;
@@ -81,6 +82,11 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   absl::Status outcome = FromGrpc(status);
   // gRPC may have given the connection up, for want of an answer to its pings.
   if (absl::IsUnavailable(outcome) && state.connection == connection) state.connection = nullptr;
+  // A server with TLS drops a caller without, and does not say why.
+  if (absl::IsUnavailable(outcome) && fresh && !credentials_.has_tls() && connection->IsBroken()) {
+    return absl::UnavailableError(absl::StrCat(
+        outcome.message(), ". If it has TLS, name your credentials, as in PARAMD_CREDENTIALS"));
+  }
   return outcome;
 }
 

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -193,14 +192,9 @@ absl::StatusOr<std::string> Session::CallAny(absl::Span<const Address> addresses
   size_t turn = 0;
   const auto attempt = [&](std::string& label) {
     label = address = addresses[turn++ % addresses.size()].ToString();
-    absl::Status status = directory.LinkTo(address)->Call(
+    return directory.LinkTo(address)->Call(
         method, request, addresses.size() > 1 ? std::min(deadline, absl::Now() + kTry) : deadline,
         response, options.interrupted);
-    // That is all that gRPC says when a server has dropped a connection for its want of TLS.
-    if (directory.credentials().has_tls() || !absl::StrContains(status.message(), "Socket closed"))
-      return status;
-    return absl::UnavailableError(
-        "it closes the connection. If it has TLS, name your credentials, as in PARAMD_CREDENTIALS");
   };
   RETURN_IF_ERROR(Retry(attempt, deadline, /*pooled=*/false, options));
   return address;
