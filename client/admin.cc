@@ -11,6 +11,7 @@
 #include "client/internal/session.h"
 #include "client/internal/survey.h"
 #include "client/internal/weights_file.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 #include "proto/stream/snapshot_files.h"
 
@@ -42,7 +43,7 @@ absl::StatusOr<Response> Watch(Session& session, std::string_view method, const 
     uint64_t total = 0;
     for (uint32_t shard = 0; shard < session.map()->shards(); ++shard) {
       const auto status = session.Call<v1::ShardStatus>(
-          shard, "Admin/GetStatus", v1::StatusRequest(), absl::Now() + kStatusTimeout);
+          shard, "Admin/GetStatus", v1::StatusRequest(), Now() + kStatusTimeout);
       done += status.ok() ? status->work_done() : 0;
       total += status.ok() ? status->work_total() : 0;
     }

@@ -8,6 +8,7 @@
 #include "client/internal/lanes.h"
 #include "client/internal/session.h"
 #include "client/internal/worker.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -24,12 +25,11 @@ struct Client::Parts {
   ~Parts() {
     worker.Drain();
     const absl::Status status =
-        courier.Flush(std::min(session->Deadline(), absl::Now() + absl::Seconds(2)));
+        courier.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)));
     if (!status.ok()) session->options().log(status.message());
     // If this fails, the leader soon finds out by itself.
     heartbeat
-        .Tell(v1::HeartbeatRequest::LEAVE,
-              std::min(session->Deadline(), absl::Now() + absl::Seconds(3)))
+        .Tell(v1::HeartbeatRequest::LEAVE, std::min(session->Deadline(), Now() + absl::Seconds(3)))
         .IgnoreError();
   }
 

@@ -70,6 +70,7 @@ cc_library(
     hdrs = [
         "address.h",
         "bytes.h",
+        "clock.h",
         "cords.h",
         "layout.h",
         "limits.h",

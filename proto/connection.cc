@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "grpcpp/create_channel_posix.h"
 #include "grpcpp/security/credentials.h"
+#include "proto/clock.h"
 #include "proto/socket.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
@@ -59,7 +60,7 @@ absl::StatusOr<Connection> Connection::Open(const Address& address, const Creden
   }
   ASSIGN_OR_RETURN(
       Descriptor socket,
-      ConnectSocket(address, std::min(deadline, absl::Now() + absl::Seconds(2)), interrupted));
+      ConnectSocket(address, std::min(deadline, Now() + absl::Seconds(2)), interrupted));
   Connection connection;
   connection.socket_ = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
   if (!connection.socket_.valid())

@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -40,8 +41,8 @@ absl::Status Complete(pollfd socket, const Transfer& transfer, absl::Time deadli
       until.reset();
       continue;
     }
-    if (!until) until = std::min(deadline, absl::Now() + stall);
-    if (absl::Now() >= *until) return absl::UnavailableError("it does not answer");
+    if (!until) until = std::min(deadline, Now() + stall);
+    if (Now() >= *until) return absl::UnavailableError("it does not answer");
     AwaitSockets(absl::MakeSpan(&socket, 1), *until);
   }
   return absl::OkStatus();
@@ -128,12 +129,12 @@ absl::StatusOr<bool> Inbox::Receive(int socket, Transfer& into) {
 
 void AwaitSockets(absl::Span<pollfd> sockets, absl::Time until) {
   // To yield lets the other end run, if it shares this core.
-  for (const absl::Time end = std::min(until, absl::Now() + kSpin); absl::Now() < end;) {
+  for (const absl::Time end = std::min(until, Now() + kSpin); Now() < end;) {
     sched_yield();
     if (poll(sockets.data(), sockets.size(), 0) != 0) return;
   }
   const timespec left =
-      absl::ToTimespec(std::clamp(until - absl::Now(), absl::ZeroDuration(), absl::Hours(1)));
+      absl::ToTimespec(std::clamp(until - Now(), absl::ZeroDuration(), absl::Hours(1)));
   ppoll(sockets.data(), sockets.size(), &left, nullptr);
 }
 

@@ -9,6 +9,7 @@
 #include "grpcpp/client_context.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/proto_utils.h"
+#include "proto/clock.h"
 #include "proto/connection.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
@@ -35,7 +36,7 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   State& state = *state_;
   grpc::ClientContext context;
   RETURN_IF_ERROR(Connection::Sign(credentials_, context));
-  if (deadline != absl::InfiniteFuture()) context.set_deadline(absl::ToChronoTime(deadline));
+  context.set_deadline(ToGrpc(deadline));
   std::shared_ptr<const Connection> connection;
   {
     const absl::MutexLock lock(state.mu);
@@ -69,9 +70,8 @@ absl::Status Link::Call(std::string_view method, const google::protobuf::Message
   call->Finish(&response, &status, &status);
   bool given_up = false;
   void* tag = nullptr;
-  for (bool ok = false;
-       queue.AsyncNext(&tag, &ok, absl::ToChronoTime(absl::Now() + kInterruptPeriod)) ==
-       grpc::CompletionQueue::TIMEOUT;) {
+  for (bool ok = false; queue.AsyncNext(&tag, &ok, ToGrpc(Now() + kInterruptPeriod)) ==
+                        grpc::CompletionQueue::TIMEOUT;) {
     if (given_up || !interrupted || !interrupted()) continue;
     given_up = true;
     context.TryCancel();

@@ -9,6 +9,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 
 namespace paramd {
 namespace {
@@ -74,8 +75,8 @@ class Pool {
       task->Run();
       --task->helpers;
       // One task often follows another, and to wake takes longer than that.
-      for (const absl::Time end = absl::Now() + absl::Microseconds(100);
-           started_ == started && absl::Now() < end;)
+      for (const absl::Time end = Now() + absl::Microseconds(100);
+           started_ == started && Now() < end;)
         sched_yield();
     }
   }

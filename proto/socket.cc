@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -23,7 +24,7 @@ int Connect(int fd, const addrinfo& to, absl::Time deadline,
   pollfd writable{.fd = fd, .events = POLLOUT};
   const auto left = [&] {
     return static_cast<int>(
-        absl::ToInt64Milliseconds(std::clamp(deadline - absl::Now(), {}, kInterruptPeriod)));
+        absl::ToInt64Milliseconds(std::clamp(deadline - Now(), {}, kInterruptPeriod)));
   };
   while (TEMP_FAILURE_RETRY(poll(&writable, 1, left())) != 1) {
     if (left() == 0 || (interrupted && interrupted())) return ETIMEDOUT;

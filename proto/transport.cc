@@ -1,6 +1,7 @@
 #include "proto/transport.h"
 
 #include "grpc/grpc.h"
+#include "proto/clock.h"
 
 namespace paramd {
 
@@ -14,6 +15,13 @@ grpc::ChannelArguments ChannelSettings() {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return arguments;
+}
+
+gpr_timespec ToGrpc(absl::Time deadline) {
+  if (deadline == absl::InfiniteFuture()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  return gpr_time_add(
+      gpr_now(GPR_CLOCK_MONOTONIC),
+      gpr_time_from_micros(absl::ToInt64Microseconds(deadline - Now()), GPR_TIMESPAN));
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

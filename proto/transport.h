@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "grpc/impl/channel_arg_names.h"
+#include "grpc/support/time.h"
 #include "grpcpp/support/channel_arguments.h"
 #include "grpcpp/support/status.h"
 
@@ -28,6 +30,9 @@ inline constexpr auto kFlowControl = std::to_array<std::pair<const char*, int>>(
 
 // For a channel to a shard.
 grpc::ChannelArguments ChannelSettings();
+
+// A deadline on gRPC's monotonic clock. Its other overloads would go by the wall clock.
+gpr_timespec ToGrpc(absl::Time deadline);
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};

@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "google/protobuf/json/json.h"
 #include "indicators/progress_bar.hpp"
+#include "proto/clock.h"
 
 namespace paramd::ctl {
 namespace {
@@ -84,7 +85,7 @@ absl::Status Confirm(std::string_view question) {
 struct ProgressBar::Bar {
   indicators::ProgressBar drawn{indicators::option::BarWidth(30),
                                 indicators::option::Stream(std::cerr)};
-  absl::Time next_draw = absl::Now() + absl::Milliseconds(150);  // Short work needs no bar.
+  absl::Time next_draw = Now() + absl::Milliseconds(150);  // Short work needs no bar.
   bool visible = false;
 };
 
@@ -99,8 +100,8 @@ void ProgressBar::Clear() {
 OnProgress ProgressBar::callback() {
   if (isatty(STDERR_FILENO) == 0) return {};
   return [&bar = *bar_](std::string_view activity, uint64_t done, uint64_t total) {
-    if (absl::Now() < bar.next_draw) return;
-    bar.next_draw = absl::Now() + absl::Milliseconds(100);
+    if (Now() < bar.next_draw) return;
+    bar.next_draw = Now() + absl::Milliseconds(100);
     bar.visible = true;
     bar.drawn.set_option(indicators::option::PrefixText(absl::StrFormat("%-10s", activity)));
     bar.drawn.set_option(

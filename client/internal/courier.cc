@@ -16,6 +16,7 @@
 #include "client/internal/region.h"
 #include "client/internal/reroute.h"
 #include "optimizer/change.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {
@@ -142,7 +143,7 @@ absl::StatusOr<Handles> Courier::Bind(absl::Span<const Argument> arguments, bool
 
 std::unique_lock<std::timed_mutex> Courier::TakeTurn(absl::Time deadline) {
   std::unique_lock turn(turn_, std::try_to_lock);
-  while (!turn && absl::Now() < deadline && !session_.Interrupted())
+  while (!turn && Now() < deadline && !session_.Interrupted())
     std::ignore = turn.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod));
   return turn;
 }
@@ -249,7 +250,7 @@ absl::Status Courier::Deliver(Exchange& exchange, const Handles& written, Lane& 
   if (RollsForward(status, exchange)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;
   if (!absl::IsOutOfRange(status)) return status;
-  RETURN_IF_ERROR(session_.Renew(std::max(deadline, absl::Now() + absl::Seconds(1))));
+  RETURN_IF_ERROR(session_.Renew(std::max(deadline, Now() + absl::Seconds(1))));
   sequence_ = refused_ = 0;
   if (!exchange.may_have_begun) return status;
   return absl::FailedPreconditionError(
@@ -318,7 +319,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   if (const absl::Status earlier = FinishPending(*lane, deadline); !earlier.ok()) {
     return Noted(earlier, "this push was not sent");
   }
-  if (absl::Now() >= deadline)
+  if (Now() >= deadline)
     return absl::DeadlineExceededError("timed out behind earlier calls; this push was not sent");
   if (waits) heartbeat_.Start(written);
   header->set_trainer(session_.trainer());

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/internal/operands.h"
 #include "client/internal/packer.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {
@@ -49,7 +50,7 @@ class Creation {
     request_.set_publish(publish);
     ASSIGN_OR_RETURN(Response response,
                      session_.Call<Response>(kLeader, "Paramd/Create", request_, deadline_));
-    renewed_ = absl::Now();
+    renewed_ = Now();
     if (std::cmp_equal(response.results_size(), tensors_.size())) return response;
     return absl::FailedPreconditionError("the leader's reply does not fit the request");
   }
@@ -77,8 +78,8 @@ class Creation {
       if (packer) RETURN_IF_ERROR(lane->streams.Run(packer->exchange(), deadline_));
       packer.reset();
       bytes = 0;
-      return absl::Now() - renewed_ < absl::Seconds(1) ? absl::OkStatus()
-                                                       : Ask(/*publish=*/false).status();
+      return Now() - renewed_ < absl::Seconds(1) ? absl::OkStatus()
+                                                 : Ask(/*publish=*/false).status();
     };
     for (int i = 0; i < response.results_size(); ++i) {
       if (response.results(i).outcome() != Response::CLAIMED) continue;

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
@@ -69,14 +70,14 @@ void Directory::Refresh(absl::Duration period, const std::string& silent) {
   const MapPtr known = map();
   {
     const absl::MutexLock lock(mu_);
-    if (!known->pooled() || absl::Now() - refreshed_ < period) return;
-    refreshed_ = absl::Now();
+    if (!known->pooled() || Now() - refreshed_ < period) return;
+    refreshed_ = Now();
   }
   v1::GetClusterRequest request;
   *request.mutable_caller() = caller_;
   request.set_map_only(true);
-  const absl::Time deadline = absl::Now() + kPatience;
-  for (int tries = 0; tries < kTries && absl::Now() < deadline; ++tries) {
+  const absl::Time deadline = Now() + kPatience;
+  for (int tries = 0; tries < kTries && Now() < deadline; ++tries) {
     mu_.lock();
     const std::string& source = known->sources[turn_++ % known->sources.size()];
     mu_.unlock();

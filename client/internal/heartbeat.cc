@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/clock.h"
+
 namespace paramd::internal {
 
 Heartbeat::~Heartbeat() {
@@ -48,7 +50,7 @@ void Heartbeat::Run() {
       if (stopping_) return;
     }
     // If the leader is away, it starts its timers afresh when it is back.
-    Send(v1::HeartbeatRequest::STAY, absl::Now() + absl::Seconds(1)).IgnoreError();
+    Send(v1::HeartbeatRequest::STAY, Now() + absl::Seconds(1)).IgnoreError();
   }
 }
 

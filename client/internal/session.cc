@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
@@ -33,8 +34,8 @@ absl::Status Retry(absl::FunctionRef<absl::Status(std::string& label)> attempt, 
                    bool pooled, const ClientOptions& options) {
   absl::Status last;
   std::string label = "the cluster";
-  for (Backoff backoff; absl::Now() < deadline && !options.interrupted();
-       absl::SleepFor(std::min(backoff.Next(pooled), deadline - absl::Now()))) {
+  for (Backoff backoff; Now() < deadline && !options.interrupted();
+       absl::SleepFor(std::min(backoff.Next(pooled), deadline - Now()))) {
     absl::Status status = attempt(label);
     if (absl::IsUnimplemented(status)) {
       return absl::FailedPreconditionError(absl::StrFormat(
@@ -43,7 +44,7 @@ absl::Status Retry(absl::FunctionRef<absl::Status(std::string& label)> attempt, 
     if (absl::IsDeadlineExceeded(status)) continue;
     if (!absl::IsUnavailable(status)) return status;
     // With little time left, a shard may be too quick to blame one of its peers.
-    if (last.ok() || deadline - absl::Now() > absl::Milliseconds(100)) last = std::move(status);
+    if (last.ok() || deadline - Now() > absl::Milliseconds(100)) last = std::move(status);
   }
   return TimedOut(label, last);
 }
@@ -133,7 +134,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view addre
   ASSIGN_OR_RETURN(Credentials credentials, OpenCredentials(options));
   std::unique_ptr<Session> session(
       new Session(std::move(options), std::move(credentials), request.caller(), given));
-  const absl::Time deadline = absl::Now() + session->options_.connect_timeout;
+  const absl::Time deadline = Now() + session->options_.connect_timeout;
   v1::Cluster cluster;
   ASSIGN_OR_RETURN(const std::string from, CallAny(given, session->directory_, "Paramd/GetCluster",
                                                    request, session->options_, cluster));
@@ -141,7 +142,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view addre
   RETURN_IF_ERROR(session->directory_.Adopt(from, cluster));
   if (!cluster.has_self() && cluster.version() != 0) {
     ASSIGN_OR_RETURN(cluster, session->Call<v1::Cluster>(kLeader, "Paramd/GetCluster", request,
-                                                         std::max(deadline, absl::Now() + kTry)));
+                                                         std::max(deadline, Now() + kTry)));
   }
   if (const v1::Loss& loss = cluster.loss(); !loss.description().empty()) {
     session->options_.log(
@@ -187,13 +188,13 @@ absl::StatusOr<std::string> Session::CallAny(absl::Span<const Address> addresses
                                              const google::protobuf::MessageLite& request,
                                              const ClientOptions& options,
                                              google::protobuf::MessageLite& response) {
-  const absl::Time deadline = absl::Now() + options.connect_timeout;
+  const absl::Time deadline = Now() + options.connect_timeout;
   std::string address;
   size_t turn = 0;
   const auto attempt = [&](std::string& label) {
     label = address = addresses[turn++ % addresses.size()].ToString();
     return directory.LinkTo(address)->Call(
-        method, request, addresses.size() > 1 ? std::min(deadline, absl::Now() + kTry) : deadline,
+        method, request, addresses.size() > 1 ? std::min(deadline, Now() + kTry) : deadline,
         response, options.interrupted);
   };
   RETURN_IF_ERROR(Retry(attempt, deadline, /*pooled=*/false, options));

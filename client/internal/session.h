@@ -18,6 +18,7 @@
 #include "client/options.h"
 #include "optimizer/spec.h"
 #include "proto/address.h"
+#include "proto/clock.h"
 #include "proto/link.h"
 #include "proto/paramd.pb.h"
 #include "proto/placement.h"
@@ -74,7 +75,7 @@ class Session {
   // Goes on as a new trainer, after the job has forgotten this one.
   absl::Status Renew(absl::Time deadline);
   const ClientOptions& options() const { return options_; }
-  absl::Time Deadline() const { return absl::Now() + options_.timeout; }
+  absl::Time Deadline() const { return Now() + options_.timeout; }
   bool Interrupted() const { return options_.interrupted(); }
   v1::Caller caller() const;
 

@@ -5,6 +5,7 @@
 
 #include "client/internal/pipe.h"
 #include "client/internal/sharing.h"
+#include "proto/clock.h"
 #include "proto/cords.h"
 #include "proto/frames.h"
 #include "proto/socket.h"
@@ -171,7 +172,7 @@ absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, const MapPtr&
                                                  uint32_t shard, absl::Time deadline) {
   const Transport transport = session.options().transport;
   if (transport == Transport::kGrpc) return OpenGrpcPipe(session, map, shard, deadline);
-  deadline = std::min(deadline, absl::Now() + kHandshake);
+  deadline = std::min(deadline, Now() + kHandshake);
   ASSIGN_OR_RETURN(const v1::OpenPipeResponse offer, session.AskForPipe(map, shard, deadline));
   if (transport == Transport::kAuto) {
     Descriptor local = ConnectLocalSocket(offer.local_socket());
@@ -188,8 +189,7 @@ absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, const MapPtr&
         Greeted(std::move(socket), std::nullopt, offer, deadline);
     if (pipe.ok()) return pipe;
   }
-  return OpenGrpcPipe(session, map, shard,
-                      std::max(deadline, absl::Now() + absl::Milliseconds(100)));
+  return OpenGrpcPipe(session, map, shard, std::max(deadline, Now() + absl::Milliseconds(100)));
 }
 
 }  // namespace paramd::internal

@@ -4,6 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/frames.h"
 
 namespace paramd::internal {
@@ -44,7 +45,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   std::unique_ptr<Pipe>& pipe = pipes_[attempt.shard];
   absl::Status status;
   if (pipe == nullptr) {
-    if (absl::Now() < attempt.next_try) return false;
+    if (Now() < attempt.next_try) return false;
     absl::StatusOr<std::unique_ptr<Pipe>> opened =
         Pipe::Open(session_, map_, attempt.shard, deadline);
     status = opened.status();
@@ -70,12 +71,12 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   if (absl::IsUnauthenticated(status) && !attempt.has_opened)
     status = absl::UnavailableError(status.message());
   attempt.flow.Break(/*refused=*/!absl::IsUnavailable(status));
-  attempt.next_try = absl::Now() + attempt.backoff.Next(map_->pooled());
+  attempt.next_try = Now() + attempt.backoff.Next(map_->pooled());
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
     attempt.refusal = std::move(status);
   } else if (absl::IsUnavailable(status)) {
-    attempt.failing_since = std::min(attempt.failing_since, absl::Now());
-    if (absl::Now() - attempt.failing_since > kWorthALine && !std::exchange(attempt.logged, true))
+    attempt.failing_since = std::min(attempt.failing_since, Now());
+    if (Now() - attempt.failing_since > kWorthALine && !std::exchange(attempt.logged, true))
       session_.options().log(
           absl::StrCat("waiting for ", map_->Label(attempt.shard), ": ", status.message()));
     attempt.last_failure = std::move(status);
@@ -105,7 +106,7 @@ void Streams::FollowMap(absl::Span<Attempt> attempts) {
 absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
   FollowMap({});
   if (map_->epoch != exchange.map->epoch) return Resized();
-  const absl::Time start = absl::Now();
+  const absl::Time start = Now();
   absl::InlinedVector<Attempt, 4> attempts;
   for (uint32_t shard = 0; shard < pipes_.size(); ++shard) {
     if (!exchange.shards[shard].done())
@@ -114,7 +115,7 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
   absl::InlinedVector<pollfd, 4> sockets;
   absl::Time next_check = start + kInterruptPeriod;
   for (absl::Time now;
-       std::ranges::any_of(attempts, &Attempt::active) && (now = absl::Now()) < deadline;) {
+       std::ranges::any_of(attempts, &Attempt::active) && (now = Now()) < deadline;) {
     if (now >= next_check && session_.Interrupted()) break;
     if (now >= next_check) next_check = now + kInterruptPeriod;
     FollowMap(absl::MakeSpan(attempts));

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/link.h"
 
 namespace paramd::internal {
@@ -20,7 +21,7 @@ std::vector<v1::ShardStatus> AskAround(const v1::ShardStatus& first,
   const auto ask = [&](const std::string& address, absl::Duration patience) {
     v1::ShardStatus status;
     const absl::Status asked =
-        Link(address, credentials).Call("Admin/GetStatus", request, absl::Now() + patience, status);
+        Link(address, credentials).Call("Admin/GetStatus", request, Now() + patience, status);
     if (!asked.ok()) status.set_detail(asked.message());
     return status;
   };

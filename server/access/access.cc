@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -70,7 +71,7 @@ absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Credentials& credenti
 }
 
 absl::Status Access::Reload() {
-  loaded_ = absl::Now();
+  loaded_ = Now();
   ASSIGN_OR_RETURN(const std::string text, credentials_.Read(Credentials::kTokens));
   const TokenDigest digest = DigestOf(text);
   if (digest == file_digest_) return absl::OkStatus();
@@ -86,7 +87,7 @@ absl::StatusOr<std::string> Access::Check(const TokenDigest& token, Role role,
                                           std::string_view job) {
   if (!credentials_.has_tokens()) return "";
   const absl::MutexLock lock(mu_);
-  if (absl::AbsDuration(absl::Now() - loaded_) > absl::Milliseconds(500)) {
+  if (Now() - loaded_ > absl::Milliseconds(500)) {
     const absl::Status status = Reload();
     if (std::exchange(last_error_, status) != status && !status.ok())
       spdlog::error("the tokens stay as they were: {}", status.message());

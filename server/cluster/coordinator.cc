@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -152,7 +153,7 @@ absl::Status Coordinator::AskSeats(const Request& request, absl::Time deadline, 
 absl::Status Coordinator::Turn(std::string_view activity, absl::Time deadline,
                                absl::FunctionRef<absl::Status()> work) {
   return turnstile_.Run(activity, deadline, [&] {
-    RETURN_IF_ERROR(Gather(std::min(deadline, absl::Now() + kQuickStep)));
+    RETURN_IF_ERROR(Gather(std::min(deadline, Now() + kQuickStep)));
     const auto unsettled = [&](const v1::PeerResponse& report) {
       return report.joining() || report.ledger_version() != ledger_.version() ||
              report.epoch() != placement_.epoch() || report.move() != move_;
@@ -279,7 +280,7 @@ void Coordinator::TellNewShards(const Request::Adopt& adopt) {
   request.set_serial(serial_);
   *request.mutable_adopt() = adopt;
   // Only the resize depends on them.
-  if (!AskSeats(request, absl::Now() + kQuickStep, shards(), shards_after_move_).ok()) EndMove();
+  if (!AskSeats(request, Now() + kQuickStep, shards(), shards_after_move_).ok()) EndMove();
 }
 
 absl::StatusOr<Answers> Coordinator::SendDrafts() { return SendAdopt({}); }
@@ -306,7 +307,7 @@ absl::StatusOr<Request::Act> Coordinator::Prepare(const std::string& job, bool s
   Request request;
   request.set_serial(serial_);
   request.mutable_hold()->set_job(job);
-  ASSIGN_OR_RETURN(const Answers held, Ask(request, absl::Now() + kQuickStep));
+  ASSIGN_OR_RETURN(const Answers held, Ask(request, Now() + kQuickStep));
 
   const auto drain = [&](uint32_t shard) {
     Request own = request;
@@ -314,9 +315,8 @@ absl::StatusOr<Request::Act> Coordinator::Prepare(const std::string& job, bool s
     own.mutable_drain()->set_settle(settle);
     return own;
   };
-  ASSIGN_OR_RETURN(
-      const Answers drained,
-      AskEach(drain, absl::Now() + options_.cut.drain + (2 * kQuickStep), 0, shards()));
+  ASSIGN_OR_RETURN(const Answers drained,
+                   AskEach(drain, Now() + options_.cut.drain + (2 * kQuickStep), 0, shards()));
   ASSIGN_OR_RETURN(Request::Act act, decide(drained));
   act.set_drained(!settle);
   if (act.has_adopt()) {
@@ -346,7 +346,7 @@ void Coordinator::CallOff() {
   Request request;
   request.set_serial(serial_);
   request.mutable_act();
-  Ask(request, absl::Now() + kQuickStep).IgnoreError();  // A shard that misses this asks again.
+  Ask(request, Now() + kQuickStep).IgnoreError();  // A shard that misses this asks again.
 }
 
 absl::Status Coordinator::Switch(absl::FunctionRef<absl::Status(const Answers&)> commit) {
@@ -360,7 +360,7 @@ absl::Status Coordinator::Switch(absl::FunctionRef<absl::Status(const Answers&)>
     CallOff();
     return status;
   }
-  RETURN_IF_ERROR(Gather(absl::Now() + kQuickStep));
+  RETURN_IF_ERROR(Gather(Now() + kQuickStep));
   return Settle();
 }
 

@@ -1,6 +1,7 @@
 #include "server/cluster/fetcher.h"
 
 #include "absl/strings/str_format.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "proto/stream/chunked_source.h"
@@ -38,7 +39,7 @@ absl::Status Fetcher::FetchPart(const v1::Manifest& manifest, uint32_t part) {
       own.mutable_read_part()->set_offset(offset);
       own.mutable_read_part()->set_bytes(bytes);
       v1::PeerResponse response;
-      RETURN_IF_ERROR(line->Call(own, absl::Now() + absl::Seconds(3), response));
+      RETURN_IF_ERROR(line->Call(own, Now() + absl::Seconds(3), response));
       return response.chunk();
     };
     absl::Status status = shard_.archive().Keep(

@@ -1,6 +1,7 @@
 #include "server/cluster/follower.h"
 
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 #include "server/cluster/journal.h"
 
@@ -24,8 +25,8 @@ absl::Status Follower::Stage(const v1::Event& event) {
 absl::Status Follower::CheckMoving(uint64_t batch) {
   const std::pair now(batch, progress_());
   const absl::MutexLock lock(mu_);
-  if (std::exchange(found_, now) != now) moved_ = absl::Now();
-  if (absl::Now() - moved_ > absl::Seconds(30))
+  if (std::exchange(found_, now) != now) moved_ = Now();
+  if (Now() - moved_ > absl::Seconds(30))
     failure_ = absl::AbortedError("it has been stuck for 30 s, perhaps on its disk");
   return failure_;
 }
@@ -44,7 +45,7 @@ absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerRespo
     if (follow.batch() > batch_ && status.ok()) status = Stage(event);
   }
   batch_ = std::max<uint64_t>(batch_, follow.batch());
-  heard_ = absl::Now();
+  heard_ = Now();
   if (status.ok()) return status;
   const absl::MutexLock failing(mu_);
   // No other try can mend it.
@@ -59,7 +60,7 @@ void Follower::Refuse(absl::Status why) {
 bool Follower::CloseIfSilent() {
   const std::unique_lock lock(work_, std::chrono::milliseconds(20));
   if (!lock || !failure().ok()) return false;
-  return closed_ = handed_over_ || absl::Now() - heard_ > 1.5 * Journal::kFreshness;
+  return closed_ = handed_over_ || Now() - heard_ > 1.5 * Journal::kFreshness;
 }
 
 void Follower::Reopen() {
@@ -69,7 +70,7 @@ void Follower::Reopen() {
 
 void Follower::AwaitStale() {
   const std::scoped_lock lock(work_);
-  if (!handed_over_) absl::SleepFor(heard_ + Journal::kFreshness - absl::Now());
+  if (!handed_over_) absl::SleepFor(heard_ + Journal::kFreshness - Now());
 }
 
 absl::Status Follower::failure() const {

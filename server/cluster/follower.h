@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "proto/clock.h"
 #include "proto/peer.pb.h"
 
 namespace paramd {
@@ -51,7 +52,7 @@ class Follower {
   // Held through a batch. It guards what follows.
   std::timed_mutex work_;
   uint64_t batch_ = 0;
-  absl::Time heard_ = absl::Now();
+  absl::Time heard_ = Now();
   bool closed_ = false;
   absl::Status refusal_;
   std::map<std::string, std::vector<v1::Event>> staged_;

@@ -1,5 +1,6 @@
 #include "server/cluster/journal.h"
 
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -70,12 +71,12 @@ void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
 
 absl::Status Journal::Flush(absl::Time deadline) {
   const absl::MutexLock lock(mu_);
-  const auto done = [&, target = appended_, now = absl::Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto done = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return taken_ >= target && asked_ > now - kFreshness;
   };
   const auto over = [&] { return done() || closed_; };
   wanted_ |= !done();
-  mu_.AwaitWithDeadline(absl::Condition(&over), deadline);
+  AwaitUntil(mu_, over, deadline);
   if (closed_) return status_.ok() ? absl::UnavailableError("the copy was called off") : status_;
   return done() ? absl::OkStatus() : absl::UnavailableError("it does not answer");
 }
@@ -102,11 +103,11 @@ absl::Status Journal::Confirm(absl::Time deadline, bool read) {
   if (!required_) return absl::OkStatus();
   // Once the journal has failed, changes are no longer appended to it.
   const auto confirmed = [&, target = read ? 0 : appended_,
-                          now = absl::Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+                          now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return verdict_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
   };
   wanted_ |= !confirmed();
-  if (!mu_.AwaitWithDeadline(absl::Condition(&confirmed), deadline))
+  if (!AwaitUntil(mu_, confirmed, deadline))
     return absl::UnavailableError("the shard is waiting for its standby, or for etcd to drop it");
   return verdict_.value_or(absl::OkStatus());
 }
@@ -118,13 +119,13 @@ absl::Status Journal::status() const {
 
 absl::Duration Journal::silence() const {
   const absl::MutexLock lock(mu_);
-  return absl::Now() - heard_;
+  return Now() - heard_;
 }
 
 bool Journal::IsLost() const {
   // One failure may only mean that this process was paused.
   const absl::MutexLock lock(mu_);
-  return !status_.ok() || (failures_ > 1 && absl::Now() - heard_ > kMostSilence);
+  return !status_.ok() || (failures_ > 1 && Now() - heard_ > kMostSilence);
 }
 
 void Journal::Fail(absl::Status why) {
@@ -178,7 +179,7 @@ absl::Status Journal::Deliver(const v1::PeerRequest& request) {
   const absl::Duration patience =
       absl::Seconds(1 + (static_cast<double>(request.ByteSizeLong()) / kLeastBytesPerSecond));
   while (!closed_) {
-    const absl::Time start = absl::Now();
+    const absl::Time start = Now();
     v1::PeerResponse response;
     absl::Status status = line_->Call(request, start + patience, response);
     {
@@ -186,7 +187,7 @@ absl::Status Journal::Deliver(const v1::PeerRequest& request) {
       failures_ = status.ok() ? 0 : failures_ + 1;
       if (status.ok()) {
         asked_ = start;
-        heard_ = absl::Now();
+        heard_ = Now();
       }
     }
     if (status.ok() ? !response.busy() : !absl::IsUnavailable(status) || (IsLost() && !required()))

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "proto/clock.h"
 #include "server/cluster/network.h"
 #include "server/snapshot/progress.h"
 #include "server/training/job.h"
@@ -88,7 +89,7 @@ class Journal final : public Feed {
   bool bounded_ ABSL_GUARDED_BY(mu_) = true;
   // When the latest call that was answered set out, and when its answer came.
   absl::Time asked_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
-  absl::Time heard_ ABSL_GUARDED_BY(mu_) = absl::Now();
+  absl::Time heard_ ABSL_GUARDED_BY(mu_) = Now();
   int failures_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(mu_);
   // What Confirm answers once the journal has ended.

@@ -1,5 +1,6 @@
 #include "server/cluster/member.h"
 
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
@@ -133,7 +134,7 @@ bool Member::MayReseat(const v1::Seat& seat, const Processes& processes) const {
     return false;
   if (!CanTakeOver(seat)) return true;
   const v1::Process* standby = AtAddressOf(seat.standby(), processes);
-  return standby == nullptr ? absl::Now() - watching_since_ > kStandbyGrace
+  return standby == nullptr ? Now() - watching_since_ > kStandbyGrace
                             : !IsSame(*standby, seat.standby());
 }
 
@@ -156,7 +157,7 @@ void Member::ActAsSpare(const Pool::View& view) {
   if (stopping_ || !view.error.ok()) return;
   if (edit(trial, view.processes)) {
     pool_.Update(edit).IgnoreError();
-  } else if (absl::Now() - watching_since_ > absl::Seconds(3)) {  // Leases take time to come back.
+  } else if (Now() - watching_since_ > absl::Seconds(3)) {  // Leases take time to come back.
     const std::string obstacle = Obstacle(*view.map, view.processes, options_.pool.shards);
     if (std::exchange(obstacle_, obstacle) != obstacle && !obstacle.empty())
       spdlog::warn("{}", obstacle);
@@ -192,7 +193,7 @@ void Member::DropStandby(const Place& place, std::string_view why) {
                place.seat.standby().address(), why);
   // Its lease may not have ended yet, or it may fail again.
   shunning_ = std::clamp(2 * shunning_, absl::Seconds(1), absl::Minutes(1));
-  shunned_[place.seat.standby().incarnation()] = absl::Now() + shunning_;
+  shunned_[place.seat.standby().incarnation()] = Now() + shunning_;
 }
 
 void Member::FindStandby(const Place& place, const Pool::View& view) {
@@ -200,8 +201,7 @@ void Member::FindStandby(const Place& place, const Pool::View& view) {
     // A standby is never given up for one that has failed.
     std::erase_if(processes, [&](const v1::Process& spare) {
       const auto shunned = shunned_.find(spare.incarnation());
-      return shunned != shunned_.end() &&
-             (place.seat.has_standby() || shunned->second > absl::Now());
+      return shunned != shunned_.end() && (place.seat.has_standby() || shunned->second > Now());
     });
     return ChooseStandby(map, processes, place.shard);
   };
@@ -263,8 +263,7 @@ bool Member::IsHealthy(const std::optional<Place>& place, const v1::ClusterMap& 
 
 void Member::Tick() {
   const Pool::View view = pool_.view();
-  watching_since_ =
-      view.error.ok() ? std::min(watching_since_, absl::Now()) : absl::InfiniteFuture();
+  watching_since_ = view.error.ok() ? std::min(watching_since_, Now()) : absl::InfiniteFuture();
   const std::optional<Place> place = Follow(*view.map);
   if (!place) {
     ActAsSpare(view);
@@ -278,10 +277,10 @@ void Member::Tick() {
 }
 
 std::optional<Member::Place> Member::AwaitRelief(absl::Duration most) {
-  for (const absl::Time limit = absl::Now() + most;; absl::SleepFor(absl::Milliseconds(2))) {
+  for (const absl::Time limit = Now() + most;; absl::SleepFor(absl::Milliseconds(2))) {
     const absl::MutexLock lock(tick_);
     std::optional<Place> place = Follow(*pool_.map());
-    if (!place || !CanTakeOver(place->seat) || absl::Now() > limit) return place;
+    if (!place || !CanTakeOver(place->seat) || Now() > limit) return place;
   }
 }
 

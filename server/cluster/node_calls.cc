@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/cluster/node.h"
@@ -19,7 +20,7 @@ namespace {
 // How long a call may wait. It ends before the caller's deadline, so that the caller learns what it
 // was waiting for, and soon enough that no thread is long kept for a caller that has gone.
 absl::Time Patience(const Call& call, absl::Duration most = absl::Seconds(5)) {
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   return now + std::min(most, (call.deadline - now) / 2);
 }
 

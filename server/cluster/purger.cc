@@ -1,5 +1,7 @@
 #include "server/cluster/purger.h"
 
+#include "proto/clock.h"
+
 namespace paramd {
 
 void Purger::Start(absl::Span<Job* const> jobs) {
@@ -22,9 +24,9 @@ void Purger::Run(const std::vector<std::weak_ptr<Tensor>>& tensors) {
     for (bool more = tensor != nullptr; more;) {
       if (interrupted_) return;
       if (owed > absl::Milliseconds(1) && !hurried_) absl::SleepFor(std::exchange(owed, {}));
-      const absl::Time start = absl::Now();
+      const absl::Time start = Now();
       more = tensor->Purge(cursor);
-      owed += 3 * std::min(absl::Now() - start, absl::Milliseconds(20));
+      owed += 3 * std::min(Now() - start, absl::Milliseconds(20));
     }
   }
   done_ = true;

@@ -1,5 +1,6 @@
 #include "server/cluster/referee.h"
 
+#include "proto/clock.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
 
@@ -34,7 +35,7 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
 }
 
 absl::Status Referee::AskForReview(const std::string& job, absl::Span<const uint64_t> overdue) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(10);
+  const absl::Time deadline = Now() + absl::Seconds(10);
   if (options_.shard == kLeader) return Review(job, overdue, deadline);
   v1::PeerRequest request;
   request.mutable_review()->set_job(job);
@@ -47,11 +48,11 @@ void Referee::Watch(const absl::Notification& halted) {
   bool watching = false;
   bool failed = false;
   while (!halted.HasBeenNotified()) {
-    const absl::Time asleep = absl::Now();
+    const absl::Time asleep = Now();
     if (failed) halted.WaitForNotificationWithTimeout(5 * kTick);
     shard_.doorbell().Await(watching ? kTick : absl::InfiniteDuration());
     // If this process was paused, trainers were not silent: it was deaf.
-    const bool was_deaf = !std::exchange(watching, false) || absl::Now() - asleep > 20 * kTick;
+    const bool was_deaf = !std::exchange(watching, false) || Now() - asleep > 20 * kTick;
     failed = false;
     if (!shard_.AwaitServing(absl::InfinitePast()).ok()) continue;
     for (Job* job : shard_.jobs()) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/config.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -50,7 +51,7 @@ absl::StatusOr<v1::TensorInfo> Registrar::Describe(const std::string& job,
   v1::DescribeRequest request;
   request.add_names(name);
   v1::DescribeResponse response;
-  RETURN_IF_ERROR(shard_.job(job).Describe(request, absl::Now(), response));
+  RETURN_IF_ERROR(shard_.job(job).Describe(request, Now(), response));
   return response.tensors(0);
 }
 
@@ -138,7 +139,7 @@ absl::Status Registrar::Claim(const std::string& job, const std::vector<Spec>& s
   if (claimed.empty()) return absl::OkStatus();
 
   const absl::StatusOr<Answers> answers = coordinator_.SendDrafts();
-  for (const int i : claimed) drafts[{job, specs[i].name()}].lapses = absl::Now() + options_.claim;
+  for (const int i : claimed) drafts[{job, specs[i].name()}].lapses = Now() + options_.claim;
   if (!answers.ok()) {
     if (absl::IsUnavailable(answers.status())) return answers.status();
     for (const int i : claimed) drafts.erase({job, specs[i].name()});
@@ -173,7 +174,7 @@ absl::Status Registrar::Create(const std::string& job, const v1::CreateRequest& 
   ASSIGN_OR_RETURN(const std::vector<Spec> specs, CheckDefinitions(request));
   return coordinator_.Turn("creating tensors", deadline, [&] {
     std::erase_if(coordinator_.drafts(), [&](const auto& draft) {
-      return draft.second.creator != request.creator() && draft.second.lapses < absl::Now();
+      return draft.second.creator != request.creator() && draft.second.lapses < Now();
     });
     RETURN_IF_ERROR(Attach(job, specs, request.creator(), response));
     return Claim(job, specs, request, response);

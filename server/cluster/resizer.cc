@@ -1,6 +1,7 @@
 #include "server/cluster/resizer.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
@@ -14,7 +15,7 @@ constexpr absl::Duration kPause = absl::Milliseconds(20);
 // For a trainer that has fallen silent part way through a push.
 constexpr absl::Duration kPatience = absl::Seconds(10);
 
-absl::Time Soon() { return absl::Now() + absl::Seconds(30); }
+absl::Time Soon() { return Now() + absl::Seconds(30); }
 
 absl::Status Interrupted() { return absl::UnavailableError("the resize was interrupted"); }
 
@@ -111,8 +112,8 @@ absl::Status Resizer::Begin(uint32_t shards, v1::ResizePlan& plan) {
   // The new shards take a moment to take their seats.
   const Move seed = Briefing(/*with_seed=*/true);
   absl::Status status;
-  for (const absl::Time limit = absl::Now() + absl::Seconds(2);
-       absl::IsUnavailable(status = Tell(Move::EXPECT, false, true, seed)) && absl::Now() < limit;)
+  for (const absl::Time limit = Now() + absl::Seconds(2);
+       absl::IsUnavailable(status = Tell(Move::EXPECT, false, true, seed)) && Now() < limit;)
     absl::SleepFor(kPause);
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(Tell(Move::EXPECT, true, false));
@@ -125,7 +126,7 @@ absl::Status Resizer::Copy() {
   const auto is_seeding = [&, limit = Soon()] {
     const Pool::View view = pool_.view();
     // Those that are left by then have failed.
-    const bool spares = absl::Now() < limit && !Spares(*view.map, view.processes).empty();
+    const bool spares = Now() < limit && !Spares(*view.map, view.processes).empty();
     return std::ranges::any_of(view.map->seats(), [&](const v1::Seat& seat) {
       return seat.has_standby() ? seat.stage() == v1::Seat::SEEDING : spares;
     });
@@ -166,7 +167,7 @@ absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& 
       coordinator_.Turn("starting a resize", deadline, [&] { return Begin(shards, plan); }));
   if (plan.moves().empty()) return absl::OkStatus();
   RETURN_IF_ERROR(Copy());
-  const absl::Time limit = absl::Now() + kPatience;
+  const absl::Time limit = Now() + kPatience;
   bool waits = true;
   while (std::exchange(waits, false)) {
     // Pushes must not be held for an etcd that is known to be away.
@@ -174,7 +175,7 @@ absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& 
     const absl::Status status = coordinator_.Turn("switching to the new shards", Soon(), [&] {
       RETURN_IF_ERROR(CheckRunning());
       return coordinator_.Switch([&](const Answers& drained) {
-        waits = absl::Now() < limit && !Unfinished(drained).empty();
+        waits = Now() < limit && !Unfinished(drained).empty();
         return waits ? Interrupted() : HandOver(drained);
       });
     });

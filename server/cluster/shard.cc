@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
@@ -83,7 +84,7 @@ absl::Status Shard::AwaitServing(absl::Time deadline) const {
   if (standby_) return absl::UnavailableError("this process is a standby");
   const auto joined = [&] { return state_ != State::JOINING; };
   const absl::MutexLock lock(mu_);
-  if (!mu_.AwaitWithDeadline(absl::Condition(&joined), deadline)) {
+  if (!AwaitUntil(mu_, joined, deadline)) {
     // Only a mistake in the configuration is not worth another try.
     const absl::StatusCode code =
         absl::IsFailedPrecondition(obstacle_) ? obstacle_.code() : absl::StatusCode::kUnavailable;
@@ -114,7 +115,7 @@ bool Shard::AwaitNeedForLeader() const {
     const auto changed = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return state_ != State::SERVING || prepared_since_ != since;
     };
-    if (!mu_.AwaitWithDeadline(absl::Condition(&changed), since + kPatience)) return true;
+    if (!AwaitUntil(mu_, changed, since + kPatience)) return true;
   }
   return state_ == State::JOINING;
 }
@@ -175,7 +176,7 @@ absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
     case Request::kMove:
       if (!options_.pooled()) return absl::FailedPreconditionError("the shard is in no pool");
       RETURN_IF_ERROR(Move(request.move()));
-      return Confirm(absl::Now() + kStandbyPatience);
+      return Confirm(Now() + kStandbyPatience);
     case Request::kReport:
       return Report(request.report(), response);
     case Request::kFinish:
@@ -187,7 +188,7 @@ absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
                                               : archive_.BackUp(CopyLedger());
     default:
       RETURN_IF_ERROR(Control(request, response));
-      return Confirm(absl::Now() + kStandbyPatience);
+      return Confirm(Now() + kStandbyPatience);
   }
 }
 
@@ -309,7 +310,7 @@ absl::Status Shard::Adopt(const Request::Adopt& adopt, v1::PeerResponse& respons
 }
 
 void Shard::Hold(const Request::Hold& hold, v1::PeerResponse& response) {
-  held_since_ = absl::Now();
+  held_since_ = Now();
   held_ = hold.job().empty() ? jobs_.All() : std::vector{&jobs_.FindOrAdd(hold.job())};
   for (Job* job : held_) {
     job->Hold();
@@ -318,7 +319,7 @@ void Shard::Hold(const Request::Hold& hold, v1::PeerResponse& response) {
 }
 
 absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& response) {
-  SetPrepared(absl::Now());
+  SetPrepared(Now());
   for (Job* job : held_) {
     const auto found = std::ranges::find(drain.jobs(), job->name(), &v1::JobState::job);
     const v1::JobState& elsewhere =
@@ -397,8 +398,7 @@ absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
   }
   if (act.serve()) doorbell_.Ring();
   SetPrepared(absl::InfiniteFuture());
-  spdlog::debug("a cut held pushes for {:.3f} ms",
-                absl::ToDoubleMilliseconds(absl::Now() - held_since_));
+  spdlog::debug("a cut held pushes for {:.3f} ms", absl::ToDoubleMilliseconds(Now() - held_since_));
   return absl::OkStatus();
 }
 

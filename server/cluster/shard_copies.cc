@@ -1,6 +1,7 @@
 // A shard as a primary with a standby, as that standby, and as a party to a resize.
 
 #include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/cluster/shard.h"
@@ -72,7 +73,7 @@ bool Shard::HandOver() {
   if (standby == nullptr || !standby->required()) return false;
   Retire();
   Record([](v1::Event& event) { event.set_handover(true); });
-  return standby->Flush(absl::Now() + absl::Seconds(2)).ok();
+  return standby->Flush(Now() + absl::Seconds(2)).ok();
 }
 
 void Shard::Promote() {
@@ -191,7 +192,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
     }
   }
   const auto replay = [this](const v1::Event& event) {
-    if (event.has_confirm()) return Confirm(absl::Now() + absl::Seconds(5));
+    if (event.has_confirm()) return Confirm(Now() + absl::Seconds(5));
     if (!event.has_page() && !event.has_write())
       return absl::InvalidArgumentError("only data moves with slots");
     if (const std::shared_ptr<Journal> standby = journal(); standby != nullptr && event.has_page())
@@ -219,7 +220,7 @@ absl::Status Shard::MoveLocked(const Request::Move& move, Mover& present) {
     case Request::Move::HAND_OVER:
       // The others may not have finished, but then the map never gives the shard their slots.
       RETURN_IF_ERROR(HoldSlots(territory_.held(), /*complete=*/true));
-      SetPrepared(absl::Now());
+      SetPrepared(Now());
       return present.HandOver(jobs_.All());
     default:
       return absl::InvalidArgumentError("the step is of no known kind");

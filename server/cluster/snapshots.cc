@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/snapshot/retention.h"
@@ -19,7 +20,7 @@ namespace {
 using Act = v1::PeerRequest::Act;
 
 // For the turns that follow long work, when the caller's deadline may be far off or past.
-absl::Time Soon() { return absl::Now() + absl::Seconds(30); }
+absl::Time Soon() { return Now() + absl::Seconds(30); }
 
 uint64_t Changes(const Answers& answers, const std::string& job) {
   uint64_t changes = 0;

@@ -1,5 +1,6 @@
 #include "server/cluster/tenure.h"
 
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
 
@@ -70,7 +71,7 @@ void Tenure::Halt() {
 }
 
 absl::Status Tenure::AskToSettle() {
-  const absl::Time deadline = absl::Now() + kJoinTimeout;
+  const absl::Time deadline = Now() + kJoinTimeout;
   if (index() == kLeader) return Settle(deadline);
   Request request;
   request.mutable_join();
@@ -114,15 +115,14 @@ void Tenure::StayJoined(const std::function<void()>& on_serving) {
 void Tenure::SavePeriodically() {
   for (absl::Duration pause = options_.snapshot_interval;
        !halted_.WaitForNotificationWithTimeout(pause);) {
-    const absl::Time start = absl::Now();
+    const absl::Time start = Now();
     const absl::Status status = snapshots_->SaveChangedJobs();
     if (halted_.HasBeenNotified()) return;
     if (!status.ok()) spdlog::error("automatic snapshot: {}", status.message());
     const absl::Duration wanted = status.ok()
                                       ? options_.snapshot_interval
                                       : std::min(options_.snapshot_interval, absl::Seconds(30));
-    pause =
-        std::max(wanted, 9 * (absl::Now() - start));  // Saving takes a tenth of the time at most.
+    pause = std::max(wanted, 9 * (Now() - start));  // Saving takes a tenth of the time at most.
     const absl::MutexLock lock(mu_);
     snapshot_failures_ += status.ok() ? 0 : 1;
     snapshot_error_ = status.message();
@@ -136,7 +136,7 @@ std::pair<std::string, uint64_t> Tenure::SnapshotFailures() const {
 
 absl::Status Tenure::Settle(absl::Time deadline) {
   // Every turn starts by settling the cluster, if it needs that.
-  return coordinator_->Turn("settling the cluster", std::min(deadline, absl::Now() + kJoinTimeout),
+  return coordinator_->Turn("settling the cluster", std::min(deadline, Now() + kJoinTimeout),
                             [] { return absl::OkStatus(); });
 }
 

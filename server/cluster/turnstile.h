@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "proto/clock.h"
 
 namespace paramd {
 
@@ -23,7 +24,7 @@ class Turnstile {
     {
       const auto free = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return activity_.empty(); };
       const absl::MutexLock lock(mu_);
-      if (!mu_.AwaitWithDeadline(absl::Condition(&free), deadline)) {
+      if (!AwaitUntil(mu_, free, deadline)) {
         return absl::UnavailableError(absl::StrCat("the leader is busy ", activity_));
       }
       activity_ = activity;

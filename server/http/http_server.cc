@@ -26,6 +26,7 @@ struct File {
 
 constexpr File kPage[] = {
 // NOLINT(*-avoid-c-arrays)
+#include "proto/clock.h"
 #include "server/http/page.inc"
 };
 
@@ -38,7 +39,7 @@ Call CallOf(const Request& request) {
       absl::Base64Unescape(header.substr(6), &token))
     token.erase(0, token.find(':') + 1);
   return {.address = request.remote_addr,
-          .deadline = absl::Now() + absl::Seconds(2),
+          .deadline = Now() + absl::Seconds(2),
           .token = DigestOf(token)};
 }
 

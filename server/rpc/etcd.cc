@@ -7,6 +7,7 @@
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/support/sync_stream.h"
+#include "proto/clock.h"
 #include "proto/connection.h"
 #include "proto/etcd.pb.h"
 #include "proto/limits.h"
@@ -92,7 +93,7 @@ class Etcd final : public Registry {
     const absl::StatusOr<Address> address = Address::Parse(options_.endpoints[Current()]);
     if (!address.ok()) return;
     const absl::StatusOr<Connection> connection =
-        Connection::Open(*address, options_.credentials, absl::Now() + kTimeout);
+        Connection::Open(*address, options_.credentials, Now() + kTimeout);
     if (!connection.ok() || !SetWatched(&*connection)) return;
     const absl::Cleanup at_last = [&] { SetWatched(nullptr); };
     grpc::ClientContext context;
@@ -135,7 +136,7 @@ class Etcd final : public Registry {
                     google::protobuf::MessageLite& response) {
     const size_t used = Current();
     const absl::Status status = links_[used].Call(absl::StrCat("/etcdserverpb.", method), request,
-                                                  absl::Now() + kTimeout, response);
+                                                  Now() + kTimeout, response);
     if (status.ok()) return status;
     const absl::MutexLock lock(mu_);
     if (current_ == used) {

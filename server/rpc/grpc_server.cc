@@ -25,6 +25,7 @@
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/method_handler.h"
 #include "proto/address.h"
+#include "proto/clock.h"
 #include "proto/cords.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -46,14 +47,14 @@ TokenDigest TokenOf(const grpc::ServerContext& context) {
 
 Call CallOf(const grpc::ServerContext& context, Throttle& bytes) {
   const std::chrono::system_clock::time_point deadline = context.deadline();
-  Call call{context.peer(), deadline == decltype(deadline)::max() ? absl::InfiniteFuture()
-                                                                  : absl::FromChrono(deadline)};
+  Call call{context.peer(), deadline == decltype(deadline)::max()
+                                ? absl::InfiniteFuture()
+                                : Now() + (absl::FromChrono(deadline) - absl::Now())};
   call.token = TokenOf(context);
   // It must not wait for long: a cut may be waiting for this message.
   call.route.reserve = [&bytes, token = call.token](size_t size) {
-    return size <= Throttles::kFreeBytes
-               ? Throttle::Lease(&bytes, [](void* /*none*/) {})
-               : bytes.Take(token, size, absl::Now() + absl::Milliseconds(500));
+    return size <= Throttles::kFreeBytes ? Throttle::Lease(&bytes, [](void* /*none*/) {})
+                                         : bytes.Take(token, size, Now() + absl::Milliseconds(500));
   };
   return call;
 }

@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/frames.h"
 #include "proto/socket.h"
 #include "proto/status_macros.h"
@@ -84,7 +85,7 @@ void Listener::Run(const Handlers& handlers) const {
     std::vector<pollfd> watched = {{port_.get(), POLLIN}, {local_.get(), POLLIN}};
     for (const Silent& connection : silent) watched.push_back({connection.socket.get(), POLLIN});
     poll(watched.data(), watched.size(), silent.empty() ? -1 : 1000);
-    const absl::Time now = absl::Now();
+    const absl::Time now = Now();
     for (size_t i = 0; i < silent.size(); ++i) {
       if (watched[i + 2].revents == 0) continue;
       Descriptor socket = std::exchange(silent[i].socket, Descriptor());

@@ -7,6 +7,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/arena.h"
+#include "proto/clock.h"
 #include "proto/cords.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -39,13 +40,13 @@ class Conversation {
     Transfer last;
     last.Add(BytesOfObject(frame));
     last.Add(AsBytes(status.message()));
-    const absl::Time deadline = absl::Now() + kHandshake;
+    const absl::Time deadline = Now() + kHandshake;
     if (!SendAll(socket_, last, deadline).ok()) return;
     // To close with bytes unread would reset the connection, and could lose the status.
     shutdown(socket_, SHUT_WR);
     do {
       last.Add(values_.Reserve(size_t{64} << 10));
-    } while (ReceiveAll(socket_, inbox_, last, deadline).ok() && absl::Now() < deadline);
+    } while (ReceiveAll(socket_, inbox_, last, deadline).ok() && Now() < deadline);
   }
 
  private:
@@ -56,7 +57,7 @@ class Conversation {
     transfer_.Add(AsBytes(extents_));
     transfer_.Add(message_.Reserve(frame.message_bytes));
     transfer_.Add(inline_values);
-    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, absl::Now() + kFrameTime, stall_));
+    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, Now() + kFrameTime, stall_));
     for (const Descriptor& file : std::exchange(inbox_.descriptors, {}))
       RETURN_IF_ERROR(regions_.Map(file));
     absl::Cord values = Lend(inline_values);
@@ -98,7 +99,7 @@ class Conversation {
     };
     const bool crowded = lease != nullptr && throttle_.bytes.IsCrowded();
     // A push that waits for a cut must soon make room for those that the cut waits for.
-    call_.deadline = crowded ? absl::Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
+    call_.deadline = crowded ? Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
     stall_ = crowded ? absl::Seconds(1) : kFrameTime;
     ASSIGN_OR_RETURN(const absl::Cord values, Receive(frame));
     google::protobuf::Arena arena(reinterpret_cast<char*>(block_.data()), block_.size());
@@ -122,7 +123,7 @@ class Conversation {
     transfer_.Add(AsBytes(text_));
     for (const std::string_view chunk : weights.Chunks()) transfer_.Add(AsBytes(chunk));
     // Half a frame cannot be followed by a status.
-    absl::Status sent = SendAll(socket_, transfer_, absl::Now() + kFrameTime, stall_);
+    absl::Status sent = SendAll(socket_, transfer_, Now() + kFrameTime, stall_);
     if (!sent.ok()) shutdown(socket_, SHUT_RDWR);
     return sent;
   }
@@ -158,11 +159,10 @@ absl::Status Pipes::Open(const Call& call, const v1::OpenPipeRequest& request,
                          v1::OpenPipeResponse& response) {
   RETURN_IF_ERROR(node_.AdmitPipe(call, request.caller()));
   const Secret secret = NewSecret();
-  Ticket ticket{call, NewSecret(), absl::Now() + kHandshake};
+  Ticket ticket{call, NewSecret(), Now() + kHandshake};
   ticket.call.route = {};  // A pipe takes room for its replies by the frame.
   const absl::MutexLock lock(mu_);
-  std::erase_if(tickets_,
-                [now = absl::Now()](const auto& entry) { return entry.second.lapses < now; });
+  std::erase_if(tickets_, [now = Now()](const auto& entry) { return entry.second.lapses < now; });
   // A caller that loses its ticket asks again, or stays with gRPC.
   if (tickets_.size() >= kMostTickets) tickets_.erase(tickets_.begin());
   tickets_[secret] = ticket;
@@ -176,7 +176,7 @@ absl::Status Pipes::Open(const Call& call, const v1::OpenPipeRequest& request,
 std::optional<Pipes::Ticket> Pipes::Redeem(const Hello& hello) {
   const absl::MutexLock lock(mu_);
   auto ticket = tickets_.extract(hello.secret);
-  if (ticket.empty() || hello.magic != Hello().magic || ticket.mapped().lapses < absl::Now())
+  if (ticket.empty() || hello.magic != Hello().magic || ticket.mapped().lapses < Now())
     return std::nullopt;
   return std::move(ticket.mapped());
 }
@@ -186,8 +186,7 @@ void Pipes::Serve(const Descriptor& socket, bool local) {
   Hello hello;
   Transfer transfer;
   transfer.Add(BytesOfObject(hello));
-  if (!(local || plain_) ||
-      !ReceiveAll(socket.get(), inbox, transfer, absl::Now() + kHandshake).ok())
+  if (!(local || plain_) || !ReceiveAll(socket.get(), inbox, transfer, Now() + kHandshake).ok())
     return;
   const std::optional<Ticket> ticket = Redeem(hello);
   if (!ticket) return;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/clock.h"
+
 namespace paramd {
 
 Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::Time deadline) {
@@ -13,7 +15,7 @@ Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::
   };
   {
     const absl::MutexLock lock(mu_);
-    if (!mu_.AwaitWithDeadline(absl::Condition(&fits), deadline)) return nullptr;
+    if (!AwaitUntil(mu_, fits, deadline)) return nullptr;
     used_ += amount;
     used_by_[token] += amount;
   }

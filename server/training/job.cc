@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -29,7 +30,7 @@ absl::Status Job::AwaitGate(absl::FunctionRef<bool()> admits, absl::Time deadlin
     const auto woken = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return gate_ == Gate::kStopped || hold_expiry_ != expiry || admits();
     };
-    if (mu_.AwaitWithDeadline(absl::Condition(&woken), std::min(deadline, expiry))) continue;
+    if (AwaitUntil(mu_, woken, std::min(deadline, expiry))) continue;
     if (deadline <= expiry)
       return absl::UnavailableError(gate_ == Gate::kOpen
                                         ? "the trainer's last push is not yet answered"
@@ -87,7 +88,7 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
   const auto trainer = trainers_.find(request.trainer());
   RETURN_IF_ERROR(trainer == trainers_.end() ? Trainer().CheckOrder(request)
                                              : trainer->second.CheckOrder(request));
-  if (trainer != trainers_.end()) trainer->second.heard = absl::Now();
+  if (trainer != trainers_.end()) trainer->second.heard = Now();
   RETURN_IF_ERROR(message.Resolve(catalog_, position != Position::kNew));
   ++inside_;
   if (position == Position::kNew) ++beginning_;
@@ -123,7 +124,7 @@ void Job::Settle(Trainer& trainer) {
 }
 
 void Job::SettleSilentPushes() {
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   const absl::Time since = now - settings_.limits.silence;
   if (std::max(last_sweep_, forgiven_) > since) return;
   last_sweep_ = now;
@@ -224,12 +225,12 @@ void Job::EndPart(uint64_t id, Trainer& trainer, bool last, const v1::Values& re
 
 absl::Status Job::Push(const v1::PushRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = Now();
   PushMessage message(request, route, recorder_);
   RETURN_IF_ERROR(TakePush(message, request, deadline, reply));
   traffic_.bytes_in += request.values().size();
   traffic_.bytes_out += reply.versions().empty() ? 0 : message.reply_bytes();
-  traffic_.push_micros.Add(absl::ToInt64Microseconds(absl::AbsDuration(absl::Now() - start)));
+  traffic_.push_micros.Add(absl::ToInt64Microseconds(Now() - start));
   return absl::OkStatus();
 }
 
@@ -272,7 +273,7 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
 
 absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl::Time deadline,
                        v1::Values& reply) {
-  const absl::Time start = absl::Now();
+  const absl::Time start = Now();
   PullMessage message;
   uint64_t epoch = 0;
   {
@@ -291,7 +292,7 @@ absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl:
   RETURN_IF_ERROR(read);
   ++traffic_.pulls;
   traffic_.bytes_out += message.reply_bytes();
-  traffic_.pull_micros.Add(absl::ToInt64Microseconds(absl::AbsDuration(absl::Now() - start)));
+  traffic_.pull_micros.Add(absl::ToInt64Microseconds(Now() - start));
   return absl::OkStatus();
 }
 

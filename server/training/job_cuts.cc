@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "proto/clock.h"
 #include "server/training/job.h"
 
 namespace paramd {
@@ -17,7 +18,7 @@ void Job::Hold() {
   // A gate that an unfinished cut has closed stays closed.
   if (gate_ == Gate::kClosed || gate_ == Gate::kStopped) return;
   gate_ = Gate::kHolding;
-  hold_expiry_ = absl::Now() + settings_.limits.hold;
+  hold_expiry_ = Now() + settings_.limits.hold;
   AwaitZero(beginning_);
 }
 
@@ -42,8 +43,8 @@ void Job::AwaitOpenPushes() {
   for (auto& [id, trainer] : trainers_) {
     if (trainer.is_open() && !trainer.overdue) awaited.push_back(&trainer);
   }
-  const absl::Time limit = absl::Now() + settings_.limits.drain;
-  while (!awaited.empty() && gate_ == Gate::kHolding && absl::Now() < limit) {
+  const absl::Time limit = Now() + settings_.limits.drain;
+  while (!awaited.empty() && gate_ == Gate::kHolding && Now() < limit) {
     const uint64_t seen = changes_;
     const auto moved = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return changes_ != seen || gate_ != Gate::kHolding;

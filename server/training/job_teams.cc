@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/training/job.h"
@@ -16,8 +17,7 @@ namespace paramd {
 namespace {
 
 absl::Time Until(uint32_t wait_millis, absl::Time deadline) {
-  return wait_millis == 0 ? deadline
-                          : std::min(deadline, absl::Now() + absl::Milliseconds(wait_millis));
+  return wait_millis == 0 ? deadline : std::min(deadline, Now() + absl::Milliseconds(wait_millis));
 }
 
 // The answer to a caller whose wait is not over.
@@ -169,7 +169,7 @@ bool Job::Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish) {
   const absl::MutexLock lock(mu_);
   const auto found = trainers_.find(trainer);
   if (found == trainers_.end()) return false;
-  found->second.heard = absl::Now();
+  found->second.heard = Now();
   if (wish == v1::HeartbeatRequest::STAY) return false;
   found->second.wish = wish;
   return true;
@@ -177,7 +177,7 @@ bool Job::Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish) {
 
 void Job::Forgive() {
   const absl::MutexLock lock(mu_);
-  forgiven_ = absl::Now();
+  forgiven_ = Now();
   for (const auto& [generation, entry] : catalog_.with_teams()) {
     entry->team->ForgetWait();
     for (const auto& [id, seat] : entry->team->seats()) {
@@ -189,7 +189,7 @@ void Job::Forgive() {
 
 Job::Needs Job::Watch(bool judges) {
   const absl::MutexLock lock(mu_);
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   Needs needs;
   TrainerIds overdue;
   for (const auto& [generation, entry] : catalog_.with_teams()) {
@@ -209,7 +209,7 @@ Job::Needs Job::Watch(bool judges) {
 
 v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unfinished) {
   const absl::MutexLock lock(mu_);
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   // They may have been waiting for a shard that has only just come back.
   if (now - forgiven_ < absl::Seconds(1)) overdue = {};
   v1::Verdict verdict = JudgeTeams(catalog_, trainers_, SetOf(overdue), unfinished, now);
@@ -230,7 +230,7 @@ void Job::Follow(const v1::Verdict& verdict) {
     ++traffic_.trainers_dropped;
     spdlog::warn("job {}: {} is dropped from its rounds, {:.1f} s after it was last heard from",
                  Quoted(name_), trainer->second.Label(id),
-                 absl::ToDoubleSeconds(absl::Now() - trainer->second.heard));
+                 absl::ToDoubleSeconds(Now() - trainer->second.heard));
   }
   Obey(verdict);
 }
@@ -274,7 +274,7 @@ v1::Verdict Job::verdict() const {
 
 void Job::DescribeTrainers(v1::ShardStatus& status) {
   const absl::MutexLock lock(mu_);
-  const absl::Time now = absl::Now();
+  const absl::Time now = Now();
   absl::flat_hash_map<uint64_t, v1::TrainerStatus> seated;
   std::map<std::string, v1::Wait> waits;
   for (const auto& [generation, entry] : catalog_.with_teams()) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/time/clock.h"
 #include "optimizer/optimizer.h"
+#include "proto/clock.h"
 #include "proto/paramd.pb.h"
 #include "proto/state.pb.h"
 
@@ -83,7 +84,7 @@ struct Trainer {
   bool cut_short = false;
 
   // These are not saved.
-  absl::Time heard = absl::Now();
+  absl::Time heard = Now();
   v1::HeartbeatRequest::Wish wish = v1::HeartbeatRequest::STAY;
   uint64_t staleness = 0;
 };

@@ -18,6 +18,7 @@
 #include "client/updater/updater.h"
 #include "optimizer/config.h"
 #include "optimizer/local_tensor.h"
+#include "proto/clock.h"
 
 namespace paramd {
 namespace {
@@ -94,7 +95,7 @@ size_t bench_crowd(Bench* /*bench*/, const char* address, size_t trainers, size_
   std::atomic<size_t> pushes = 0;
   std::vector<absl::Time> times;
   std::barrier together(static_cast<ptrdiff_t>(trainers),
-                        [&]() noexcept { times.push_back(absl::Now()); });
+                        [&]() noexcept { times.push_back(Now()); });
   std::vector<std::jthread> threads;
   threads.reserve(trainers);
   for (uint32_t rank = 0; rank < trainers; ++rank) {
@@ -109,7 +110,7 @@ size_t bench_crowd(Bench* /*bench*/, const char* address, size_t trainers, size_
       bench_prepare_dense(&own, count, size, arrays.data(), &arrays[count]);
       own.step();
       together.arrive_and_wait();
-      for (const absl::Time end = times[0] + absl::Milliseconds(milliseconds); absl::Now() < end;
+      for (const absl::Time end = times[0] + absl::Milliseconds(milliseconds); Now() < end;
            ++pushes)
         own.step();
       own.client.reset();  // Or a round would wait for it.

@@ -3,6 +3,7 @@
 // request.
 
 #include "optimizer/config.h"
+#include "proto/clock.h"
 #include "tests/support/configs.h"
 #include "tests/support/nodes.h"
 
@@ -45,8 +46,8 @@ void Ask(Node& node, absl::Status (Node::*method)(const Call&, const Request&, R
   }
   if (!changed->MergeFromString(changes)) return;
   Response response;
-  (node.*method)({.deadline = absl::Now() + absl::Milliseconds(4), .route = {.shared = shared}},
-                 request, response)
+  (node.*method)({.deadline = Now() + absl::Milliseconds(4), .route = {.shared = shared}}, request,
+                 response)
       .IgnoreError();
 }
 

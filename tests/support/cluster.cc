@@ -19,6 +19,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "proto/clock.h"
 #include "proto/link.h"
 #include "proto/socket.h"
 
@@ -133,8 +134,7 @@ void Cluster::Start(int shard) {
   processes_[shard] = Process(std::move(arguments), data_dir(shard).concat(".log"));
   // Until it listens, it may not have taken over SIGTERM.
   Await([&] {
-    return ConnectSocket(Must(Address::Parse(addresses_[shard])), absl::Now() + absl::Seconds(1))
-        .ok();
+    return ConnectSocket(Must(Address::Parse(addresses_[shard])), Now() + absl::Seconds(1)).ok();
   });
 }
 
@@ -150,9 +150,7 @@ std::vector<uint64_t> Cluster::Steps(const std::string& name) const {
     request.add_names(name);
     v1::DescribeResponse response;
     Await([&] {
-      return Link(shard)
-          .Call("Paramd/Describe", request, absl::Now() + absl::Seconds(10), response)
-          .ok();
+      return Link(shard).Call("Paramd/Describe", request, Now() + absl::Seconds(10), response).ok();
     });
     steps.push_back(response.tensors(0).step());
   }
@@ -168,9 +166,9 @@ int Setting(const char* name, int fallback) {
 }
 
 void Await(absl::FunctionRef<bool()> condition) {
-  for (const absl::Time deadline = absl::Now() + absl::Minutes(1); !condition();
+  for (const absl::Time deadline = Now() + absl::Minutes(1); !condition();
        absl::SleepFor(absl::Milliseconds(2))) {
-    if (absl::Now() > deadline) throw std::runtime_error("the awaited condition stayed false");
+    if (Now() > deadline) throw std::runtime_error("the awaited condition stayed false");
   }
 }
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/clock.h"
 #include "server/cluster/node.h"
 #include "tests/support/fake_file_system.h"
 
@@ -45,7 +46,7 @@ class Nodes final : private Network {
     Parse(text, request);
     Response response;
     const absl::Status status =
-        (node(shard).*method)({"test", absl::Now() + absl::Seconds(20)}, request, response);
+        (node(shard).*method)({"test", Now() + absl::Seconds(20)}, request, response);
     if (!status.ok()) return status;
     return response;
   }
