@@ -65,7 +65,9 @@ cc_library(
         "cords.cc",
         "layout.cc",
         "limits.cc",
+        "machine.cc",
         "parallel.cc",
+        "text.cc",
     ],
     hdrs = [
         "address.h",
@@ -74,9 +76,11 @@ cc_library(
         "cords.h",
         "layout.h",
         "limits.h",
+        "machine.h",
         "parallel.h",
         "placement.h",
         "status_macros.h",
+        "text.h",
     ],
     deps = [
         ":paramd_cc",

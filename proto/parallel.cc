@@ -10,19 +10,13 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "proto/clock.h"
+#include "proto/machine.h"
 
 namespace paramd {
 namespace {
 
 // Less is done before a helper has woken.
 constexpr size_t kLeastBytes = size_t{2} << 20;
-// More are bound by memory.
-constexpr int kMostThreads = 8;
-
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 struct Task {
   void Run() {
@@ -38,8 +32,7 @@ struct Task {
 class Pool {
  public:
   Pool() {
-    for (int i = 1; i < std::min(UsableCores(), kMostThreads); ++i)
-      std::thread([this] { Help(); }).detach();
+    for (int i = 1; i < WorkerThreads(); ++i) std::thread([this] { Help(); }).detach();
   }
 
   void Run(Task& task) {
@@ -89,7 +82,7 @@ class Pool {
 }  // namespace
 
 void ParallelFor(size_t count, size_t bytes, absl::FunctionRef<void(size_t)> work) {
-  if (count < 2 || bytes < kLeastBytes || UsableCores() < 2) {
+  if (count < 2 || bytes < kLeastBytes || WorkerThreads() < 2) {
     for (size_t i = 0; i < count; ++i) work(i);
     return;
   }

@@ -4,13 +4,13 @@
 #include <atomic>
 #include <future>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/cords.h"
 #include "proto/limits.h"
+#include "proto/machine.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -132,13 +132,9 @@ absl::Status ForEachPage(RecordReader& reader, const v1::Manifest::Part* expecte
   return absl::OkStatus();
 }
 
-int ReadingThreads() {
-  return std::clamp<int>(static_cast<int>(std::thread::hardware_concurrency()), 1, 8);
-}
-
 absl::StatusOr<v1::StreamHeader> VerifyPart(const Source& source, const v1::Manifest::Part& part,
                                             const OnBytes& on_bytes) {
-  return ReadAll(source, part, ReadingThreads(), on_bytes);
+  return ReadAll(source, part, WorkerThreads(), on_bytes);
 }
 
 absl::Status CopyPart(const Source& source, const v1::Manifest::Part& part, FileSystem& fs,

@@ -48,9 +48,6 @@ absl::Status ForEachPage(RecordReader& reader, const v1::Manifest::Part* expecte
 // Runs `work` on so many threads, this one among them, and returns the first error.
 absl::Status InParallel(int threads, absl::FunctionRef<absl::Status()> work);
 
-// How many threads it pays to read one file with.
-int ReadingThreads();
-
 // Reads all of a part and returns its header.
 absl::StatusOr<v1::StreamHeader> VerifyPart(const Source& source, const v1::Manifest::Part& part,
                                             const OnBytes& on_bytes);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "optimizer/config.h"
 #include "proto/limits.h"
+#include "proto/machine.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -63,7 +64,7 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
     tensors.push_back(*tensor);
   }
   jobs_.insert(jobs_.end(), header.jobs().begin(), header.jobs().end());
-  return ForEachPage(reader, part, ReadingThreads(), on_bytes,
+  return ForEachPage(reader, part, WorkerThreads(), on_bytes,
                      [&](const RecordReader::Record& page, MutableBytes scratch) {
                        if (page.header.tensor >= tensors.size())
                          return reader.Damaged("a page is of no tensor");
@@ -79,7 +80,7 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
 
 absl::StatusOr<std::vector<Entry>> Loader::Finish() {
   for (const Entry& entry : entries_) {
-    if (entry.tensor != nullptr) RETURN_IF_ERROR(entry.tensor->FinishLoad(ReadingThreads()));
+    if (entry.tensor != nullptr) RETURN_IF_ERROR(entry.tensor->FinishLoad(WorkerThreads()));
   }
   return std::move(entries_);
 }

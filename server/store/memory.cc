@@ -4,14 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <string>
 #include <utility>
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "proto/limits.h"
 
 namespace paramd {
@@ -19,29 +16,7 @@ namespace {
 
 constexpr size_t kMaxChunk = size_t{64} << 20;
 
-// A missing file, or "max", is no limit.
-uint64_t ReadLimit(const std::filesystem::path& file) {
-  uint64_t limit = 0;
-  return std::ifstream(file) >> limit ? limit : UINT64_MAX;
-}
-
 }  // namespace
-
-uint64_t AvailableMemory() {
-  const std::filesystem::path root = "/sys/fs/cgroup";
-  uint64_t bytes =
-      std::min({static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize(),
-                ReadLimit(root / "memory.max"), ReadLimit(root / "memory/memory.limit_in_bytes")});
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    std::string_view group = line;
-    if (!absl::ConsumePrefix(&group, "0::/")) continue;
-    for (std::filesystem::path path = group; !path.empty(); path = path.parent_path()) {
-      bytes = std::min(bytes, ReadLimit(root / path / "memory.max"));
-    }
-  }
-  return bytes;
-}
 
 MemoryBudget& MemoryBudget::Of(const std::string& job) {
   const auto quota = quotas_.find(quotas_.contains(job) ? job : "*");

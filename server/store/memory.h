@@ -21,9 +21,6 @@
 
 namespace paramd {
 
-// The memory that this process may use: the machine's, or its control group's if that is less.
-uint64_t AvailableMemory();
-
 // Counts the bytes of a shard's tensors. Thread-safe.
 class MemoryBudget {
  public:
