@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "proto/optimizer.pb.h"
 #include "proto/status_macros.h"
@@ -127,6 +128,7 @@ std::string Differences(const Message& before, const Message& after) {
 
 absl::Status ParseText(std::string_view text, Message& message,
                        google::protobuf::TextFormat::ParseInfoTree* locations) {
+  using google::protobuf::io::Tokenizer;
   struct FirstError final : google::protobuf::io::ErrorCollector {
     void RecordError(int line, int column, std::string_view what) override {
       status.Update(absl::InvalidArgumentError(
@@ -138,6 +140,18 @@ absl::Status ParseText(std::string_view text, Message& message,
   parser.RecordErrorsTo(&errors);
   parser.WriteLocationsTo(locations);
   parser.ParseFromString(text, &message);
+  // The text format takes 010 for eight, which nobody means in a config.
+  google::protobuf::io::ArrayInputStream bytes(text.data(), static_cast<int>(text.size()));
+  Tokenizer tokens(&bytes, &errors);
+  tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  tokens.set_require_space_after_number(false);
+  while (errors.status.ok() && tokens.Next()) {
+    const Tokenizer::Token& token = tokens.current();
+    if (token.type == Tokenizer::TYPE_INTEGER && token.text.size() > 1 && token.text[0] == '0' &&
+        absl::ascii_isdigit(token.text[1]))
+      errors.RecordError(token.line, token.column, "write " + token.text + " without a leading 0");
+  }
   return errors.status;
 }
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "proto/limits.h"
+#include "proto/text.h"
 
 namespace paramd {
 
@@ -21,14 +21,14 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   const auto allowed = [&](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_' || (bracketed && c == ':');
   };
-  uint32_t port = 0;
+  const absl::StatusOr<uint64_t> port = ParseWhole(stripped.substr(colon + 1), 1, UINT16_MAX);
   if (colon == std::string_view::npos || host.empty() || !std::ranges::all_of(host, allowed) ||
-      !absl::SimpleAtoi(stripped.substr(colon + 1), &port) || port == 0 || port > UINT16_MAX) {
+      !port.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
         Quoted(text), " is no address: write HOST:PORT with a port from 1 to 65535, such as ",
         kDefaultAddress));
   }
-  return Address{absl::AsciiStrToLower(host), static_cast<uint16_t>(port)};
+  return Address{absl::AsciiStrToLower(host), static_cast<uint16_t>(*port)};
 }
 
 bool IsLoopback(const std::string& host) {

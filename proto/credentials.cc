@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "proto/status_macros.h"
+#include "proto/text.h"
 
 namespace paramd {
 
@@ -40,9 +40,7 @@ absl::StatusOr<Credentials> Credentials::Open(const Path& directory) {
 }
 
 absl::StatusOr<std::string> Credentials::Read(std::string_view file) const {
-  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(FileSystem::Local(), path(file)));
-  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
-                             {{"\r\n", "\n"}, {"\r", "\n"}});
+  return ReadTextFile(path(file));
 }
 
 absl::StatusOr<std::string> Credentials::Token() const {

@@ -43,7 +43,7 @@ class Credentials {
   bool has_tokens() const { return tokens_; }
   Path path(std::string_view file) const { return directory_ / file; }
 
-  // A text file, without its byte-order mark.
+  // As ReadTextFile.
   absl::StatusOr<std::string> Read(std::string_view file) const;
   // Empty if there is none. An error never quotes the file.
   absl::StatusOr<std::string> Token() const;

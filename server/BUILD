@@ -1,14 +1,9 @@
 cc_binary(
     name = "paramd",
-    srcs = [
-        "flags.cc",
-        "flags.h",
-        "logging.cc",
-        "logging.h",
-        "main.cc",
-        "placing.cc",
-        "placing.h",
-    ],
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     visibility = ["//visibility:public"],
     deps = [
         "//server/http",

@@ -16,6 +16,8 @@ struct Settings {
   EtcdOptions etcd;
   // Numeric, or empty for none.
   std::string http;
+  // For the log. Empty for none.
+  std::string config_file;
   std::string log_level = "info";
   std::string log_format = "text";
 };

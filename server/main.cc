@@ -60,8 +60,9 @@ absl::Status Serve(const Settings& settings) {
       std::quick_exit(1);
     }
   }
-  spdlog::info("paramd {} listening on {}, with its data in {}", kVersion, settings.server.address,
-               settings.node.data_dir.string());
+  spdlog::info("paramd {} listening on {}, with its data in {}{}", kVersion,
+               settings.server.address, settings.node.data_dir.string(),
+               settings.config_file.empty() ? "" : ", configured by " + settings.config_file);
   node->Start([&](bool healthy) { server->SetHealthy(healthy); });
 
   int signal = 0;

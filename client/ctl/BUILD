@@ -1,13 +1,26 @@
+cc_library(
+    name = "command_line",
+    hdrs = ["command_line.h"],
+    visibility = ["//client:__subpackages__"],
+    deps = [
+        "//proto:contract",
+        "@conda//:cli11",
+    ],
+)
+
 cc_binary(
     name = "paramctl",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["command_line.h"],
+    ),
     visibility = ["//visibility:public"],
     deps = [
+        ":command_line",
         "//client",
-        "@conda//:cli11",
         "@conda//:indicators",
         "@conda//:openssl",
     ],

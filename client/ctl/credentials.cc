@@ -13,6 +13,7 @@
 #include "proto/address.h"
 #include "proto/credentials.h"
 #include "proto/status_macros.h"
+#include "proto/text.h"
 
 namespace paramd::ctl {
 namespace {
@@ -32,7 +33,8 @@ absl::Status Write(const Path& path, std::string_view text) {
 
 // Empty if there is no such file.
 absl::StatusOr<std::string> Read(const Path& path) {
-  return FileSystem::Local().Exists(path) ? ReadSmallFile(FileSystem::Local(), path) : "";
+  const absl::StatusOr<std::string> text = ReadTextFile(path);
+  return absl::IsNotFound(text.status()) ? "" : text;
 }
 
 absl::StatusOr<Identity> FindAuthority(const Path& directory) {

@@ -1,11 +1,12 @@
 #include <iostream>
+#include <optional>
 #include <string>
 
 #include "CLI/CLI.hpp"
 #include "absl/log/initialize.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "client/ctl/command_line.h"
 #include "client/ctl/commands.h"
 
 namespace paramd::ctl {
@@ -46,14 +47,6 @@ int ExitCode(absl::StatusCode code) {
   }
 }
 
-// CLI11 would take -1 for the highest number, and 010 for eight.
-std::string MakeDecimal(std::string& text) {
-  uint64_t number = 0;
-  if (!absl::SimpleAtoi(text, &number)) return Quoted(text) + " is not a whole number of 0 or more";
-  text = absl::StrCat(number);
-  return {};
-}
-
 using Command = absl::Status (*)(Context&);
 
 void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
@@ -71,7 +64,7 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
         ->option_text("DIR");
     return sub;
   };
-  const CLI::Validator decimal(MakeDecimal, "");
+
   // An unset shell variable must not turn into "everything", or "nowhere".
   const CLI::Validator not_empty(
       [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
@@ -81,22 +74,28 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
   verb(app, "ls", ListTensors, "List the parameters and tables");
   named(verb(app, "show", ShowTensor, "Show a tensor's definition and counts"));
   named(verb(app, "get", GetValues, "Print a tensor's weights"))
-      .add_option("--ids", context.ids, "The rows of a table")
+      .add_option_function<std::vector<std::string>>(
+          "--ids",
+          [&context](const std::vector<std::string>& ids) {
+            for (const std::string& id : ids)
+              context.ids.push_back(ParseOption("--ids", id, WholeNumber(0, UINT64_MAX)));
+          },
+          "The rows of a table")
       ->delimiter(',')
-      ->transform(decimal)
       ->option_text("A,B,C");
   CLI::App& remove = verb(app, "rm", RemoveTensors, "Remove tensors");
   remove.add_option("NAME", context.names);
   remove.add_flag("--all", context.all, "All of the job's, to start afresh. Its snapshots stay.");
-  named(verb(app, "set", SetRate, "Change a learning rate on all shards at the same step"))
-      .add_option("--lr", context.lr, "It replaces the optimizer's rate and schedule")
+  AddOption(
+      named(verb(app, "set", SetRate, "Change a learning rate on all shards at the same step")),
+      "--lr", context.lr, ParseReal, "It replaces the optimizer's rate and schedule")
       ->required()
-      ->check(CLI::Number);
+      ->option_text("RATE");
   verb(app, "digest", ShowDigest, "Print one hash of all weights, optimizer state and step counts");
-  verb(app, "resize", Resize, "Change the number of shards while training goes on; needs etcd")
-      .add_option("N", context.shards)
-      ->required()
-      ->transform(decimal);
+  AddOption(
+      verb(app, "resize", Resize, "Change the number of shards while training goes on; needs etcd"),
+      "N", context.shards, WholeNumber(1, kMaxShards))
+      ->required();
   verb(app, "export", Export, "Write the weights as safetensors")
       .add_option("FILE", context.path)
       ->required();
@@ -117,9 +116,8 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
       .add_option("--jobs", context.jobs, "Each gets a reader, a trainer and an operator [default]")
       ->delimiter(',')
       ->option_text("A,B,C");
-  credentials.add_option("--days", context.days, "How long the certificates last [365]")
-      ->transform(decimal)
-      ->check(CLI::Range(1, 3650))
+  AddOption(credentials, "--days", context.days, WholeNumber(1, 3650),
+            "How long the certificates last [365]")
       ->option_text("N");
 
   CLI::App& snapshot =
@@ -141,15 +139,15 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
   restore.add_option("--only", context.restore.prefix, "Only names that start with this")
       ->check(not_empty)
       ->option_text("PREFIX");
-  restore.add_option("--shard", context.restore.shard, "Only this shard")
-      ->transform(decimal)
+  AddOption(restore, "--shard", context.restore.shard, WholeNumber(0, kMaxShards - 1),
+            "Only this shard")
       ->option_text("N");
 }
 
 int Main(int argc, char** argv) {
   Context context;
   Command chosen = nullptr;
-  std::string timeout;
+  std::optional<absl::Duration> timeout;
   CLI::App app("Operates a paramd cluster.", "paramctl");
   app.set_version_flag("--version", absl::StrCat("paramctl ", kVersion));
   app.add_option("--endpoint", context.endpoint,
@@ -162,7 +160,8 @@ int Main(int argc, char** argv) {
   app.add_option("--credentials", context.options.credentials,
                  "For TLS and the token [PARAMD_CREDENTIALS]")
       ->option_text("DIR");
-  app.add_option("--timeout", timeout, "How long to wait for a shard [3s to connect, then 2m]")
+  AddOption(app, "--timeout", timeout, ParseTime,
+            "How long to wait for a shard [3s to connect, then 2m]")
       ->option_text("TIME");
   app.add_flag("--json", context.json, "Print JSON");
   app.add_flag("-y,--yes", context.yes, "Do not ask before anything destructive");
@@ -179,18 +178,11 @@ int Main(int argc, char** argv) {
     }
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
-  context.options.connect_timeout = absl::Seconds(3);
-  context.options.timeout = absl::Minutes(2);
-  context.options.log = [](std::string_view /*line*/) {
-  };  // `status` shows what the client would log.
-  if (!timeout.empty()) {
-    if (!absl::ParseDuration(timeout, &context.options.timeout)) {
-      std::cerr << "paramctl: --timeout is " << Quoted(timeout)
-                << "; write a time such as 30s or 5m\n";
-      return kUsageError;
-    }
-    context.options.connect_timeout = context.options.timeout;
-  }
+  context.options.connect_timeout = timeout.value_or(absl::Seconds(3));
+  context.options.timeout = timeout.value_or(absl::Minutes(2));
+  // `status` shows what the client would log.
+  context.options.log = [](std::string_view /*line*/) {};
+
   const absl::Status status = chosen(context);
   context.ClearProgress();
   if (!status.ok()) std::cerr << "paramctl: " << status.message() << "\n";

@@ -9,7 +9,7 @@ cc_binary(
     ],
     visibility = ["//visibility:public"],
     deps = [
+        "//client/ctl:command_line",
         "//client/updater",
-        "@conda//:cli11",
     ],
 )

@@ -9,10 +9,12 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/str_format.h"
+#include "client/ctl/command_line.h"
 #include "client/examples/classifier.h"
 #include "client/examples/libsvm.h"
 #include "client/updater/updater.h"
 #include "optimizer/config.h"
+#include "proto/limits.h"
 #include "proto/status_macros.h"
 
 namespace paramd::example {
@@ -119,16 +121,20 @@ absl::Status Run(const Flags& flags) {
 }  // namespace paramd::example
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  using paramd::AddOption;
+  using paramd::WholeNumber;
   paramd::example::Flags flags;
   CLI::App app("Trains an embedding table under a dense layer on a LIBSVM file.", "libsvm_trainer");
   app.add_option("--train", flags.train, "The training set")->required();
   app.add_option("--test", flags.test, "Held-out samples, to print the accuracy on");
   app.add_option("--config", flags.config, "An updater config [Adagrad at a rate of 0.05]");
   app.add_option("--endpoint", flags.endpoint, "Any shard's address, in place of the config's");
-  app.add_option("--epochs", flags.epochs,
-                 "0 only evaluates [enough for 60,000 samples, from 2 to 100]");
-  app.add_option("--trainers", flags.trainers, "How many processes share the training set [1]");
-  app.add_option("--rank", flags.rank, "Which of them this is [0]");
+  AddOption(app, "--epochs", flags.epochs, WholeNumber(0, UINT32_MAX),
+            "0 only evaluates [enough for 60,000 samples, from 2 to 100]");
+  AddOption(app, "--trainers", flags.trainers, WholeNumber(1, paramd::kMaxRanks),
+            "How many processes share the training set [1]");
+  AddOption(app, "--rank", flags.rank, WholeNumber(0, paramd::kMaxRanks - 1),
+            "Which of them this is [0]");
   app.add_option("--mode", flags.mode, "How the trainers work together [async]")
       ->transform(CLI::IsMember(paramd::example::kModes, CLI::ignore_case));
   CLI11_PARSE(app, argc, argv);

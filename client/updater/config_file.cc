@@ -11,14 +11,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "client/updater/config.h"
 #include "google/protobuf/json/json.h"
 #include "nlohmann/json.hpp"
 #include "optimizer/config.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
-#include "proto/stream/file_system.h"
+#include "proto/text.h"
 
 namespace paramd {
 namespace {
@@ -108,10 +107,8 @@ void AddJsonLines(std::string_view text, Lines& lines) {
 
 }  // namespace
 
-absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view text, bool json) {
-  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-  if (absl::StrContains(text, '\0'))
-    return absl::InvalidArgumentError("the config is not UTF-8 text");
+absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view given, bool json) {
+  ASSIGN_OR_RETURN(const std::string text, NormalizeText(given));
   v1::UpdaterConfig config;
   TextFormat::ParseInfoTree tree;
   RETURN_IF_ERROR(json ? google::protobuf::json::JsonStringToMessage(text, &config)
@@ -128,7 +125,7 @@ absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view text, bool
 }
 
 absl::StatusOr<v1::UpdaterConfig> ReadUpdaterConfig(const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(FileSystem::Local(), file));
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
   absl::StatusOr<v1::UpdaterConfig> config =
       ParseUpdaterConfig(text, absl::EqualsIgnoreCase(file.extension().string(), ".json"));
   RETURN_IF_ERROR(Within(file.string(), config.status()));

@@ -4,7 +4,6 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "proto/limits.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -19,17 +18,6 @@ absl::Status MakeDirectories(FileSystem& fs, const Path& path) {
   RETURN_IF_ERROR(MakeDirectories(fs, Parent(path)));
   RETURN_IF_ERROR(fs.MakeDirectory(path));
   return fs.SyncDirectory(Parent(path));
-}
-
-absl::StatusOr<std::string> ReadSmallFile(FileSystem& fs, const Path& path) {
-  constexpr uint64_t kMostBytes = uint64_t{16} << 20;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, fs.OpenToRead(path));
-  if (source->size() > kMostBytes)
-    return absl::InvalidArgumentError(
-        absl::StrCat(path.string(), " is past the limit of ", HumanBytes(kMostBytes)));
-  std::string text(source->size(), '\0');
-  RETURN_IF_ERROR(source->ReadAt(0, AsMutableBytes(text)));
-  return text;
 }
 
 absl::Status RenameDurably(FileSystem& fs, const Path& from, const Path& to) {

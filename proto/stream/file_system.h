@@ -92,9 +92,6 @@ class AtomicFile {
   uint64_t size_ = 0;
 };
 
-// INVALID_ARGUMENT if it is past 16 MiB.
-absl::StatusOr<std::string> ReadSmallFile(FileSystem& fs, const Path& path);
-
 }  // namespace paramd
 
 #endif  // PARAMD_PROTO_STREAM_FILE_SYSTEM_H_

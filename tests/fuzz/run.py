@@ -28,6 +28,7 @@ COMPILE = [
 ]
 SOURCES = [
     "proto/address.cc proto/cords.cc proto/credentials.cc proto/layout.cc proto/limits.cc",
+    "proto/machine.cc proto/text.cc server/config_file.cc server/health/*.cc",
     "proto/parallel.cc proto/stream/*.cc optimizer/*.cc optimizer/rules/*.cc",
     "optimizer/paddle/config.cc optimizer/paddle/state.cc server/access/*.cc server/store/*.cc",
     "server/training/*.cc server/snapshot/*.cc server/cluster/*.cc client/internal/safetensors.cc",
