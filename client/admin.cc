@@ -116,7 +116,8 @@ absl::StatusOr<v1::Manifest> Admin::SaveSnapshot(const std::string& name) {
 
 absl::StatusOr<v1::Manifest> Admin::Save(const std::string& name, bool automatic) {
   RETURN_IF_ERROR(CheckPlainName("snapshot", name));
-  RETURN_IF_ERROR(client_.Flush());  // A trainer expects its own pushes to be in its checkpoint.
+  RETURN_IF_ERROR(
+      client_.FinishPushes());  // A trainer expects its own pushes to be in its checkpoint.
   v1::SnapshotRequest request = About(name, RandomId());
   request.set_automatic(automatic);
   return Watch<v1::Manifest>(client_.session(), "Admin/SaveSnapshot", request, "saving",
@@ -148,7 +149,8 @@ absl::Status Admin::RemoveSnapshot(const std::string& name) {
 
 absl::Status Admin::CheckCopyTarget(const std::filesystem::path& directory) {
   if (directory.empty()) return absl::InvalidArgumentError("the directory's name is empty");
-  if (!FileSystem::Local().Exists(directory / kManifestFile)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool taken, FileSystem::Local().Exists(directory / kManifestFile));
+  if (!taken) return absl::OkStatus();
   return absl::AlreadyExistsError(absl::StrCat(directory.string(), " holds a snapshot already"));
 }
 
@@ -175,8 +177,8 @@ absl::StatusOr<v1::Manifest> Admin::VerifySnapshot(const std::string& name) {
 }
 
 absl::StatusOr<v1::Manifest> Admin::ReadDirectory(const std::filesystem::path& directory) {
-  if (FileSystem::Local().Exists(directory / kManifestFile))
-    return ReadManifest(FileSystem::Local(), directory);
+  ASSIGN_OR_RETURN(const bool exists, FileSystem::Local().Exists(directory / kManifestFile));
+  if (exists) return ReadManifest(FileSystem::Local(), directory);
   return absl::NotFoundError(
       absl::StrCat(directory.string(), " is no snapshot: it has no file named ", kManifestFile));
 }
@@ -195,7 +197,8 @@ absl::StatusOr<v1::Manifest> Admin::VerifyDirectory(const std::filesystem::path&
 absl::Status Admin::SendRestore(v1::RestoreRequest request, const RestoreOptions& options) {
   if (!options.prefix.empty())
     RETURN_IF_ERROR(Within("the prefix", CheckTensorName(options.prefix)));
-  RETURN_IF_ERROR(client_.Flush());  // Its earlier pushes must not land on the restored state.
+  RETURN_IF_ERROR(
+      client_.FinishPushes());  // Its earlier pushes must not land on the restored state.
   request.set_prefix(options.prefix);
   if (options.shard) request.set_shard(*options.shard);
   RETURN_IF_ERROR(Watch<v1::RestoreResponse>(client_.session(), "Admin/Restore", request,

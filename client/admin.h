@@ -47,7 +47,9 @@ class Admin {
       : client_(client), on_progress_(std::move(on_progress)) {}
 
   // Asks each shard for its state. It works while the cluster has not formed, as long as the shard
-  // at `address` answers within the connect_timeout.
+  // at `address` answers within the connect_timeout. A shard's problems include its standby's, and
+  // the
+  // leader's those of the spares.
   static absl::StatusOr<std::vector<v1::ShardStatus>> GetStatus(std::string_view address,
                                                                 ClientOptions options);
 

@@ -22,10 +22,15 @@ struct Client::Parts {
         heartbeat(*session),
         courier(*session, lanes, heartbeat) {}
 
-  ~Parts() {
+  absl::Status Finish() {
     worker.Drain();
-    const absl::Status status =
-        courier.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)));
+    RETURN_IF_ERROR(
+        courier.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)), /*keeps=*/false));
+    return courier.CheckForLoss();
+  }
+
+  ~Parts() {
+    const absl::Status status = Finish();
     if (!status.ok()) session->options().log(status.message());
     // If this fails, the leader soon finds out by itself.
     heartbeat
@@ -78,6 +83,10 @@ absl::Status Client::Push(absl::Span<const Input> gradients, const PushOptions& 
 
 bool Client::IsKept(const absl::Status& failure) {
   return failure.GetPayload(internal::kKeptPayload).has_value();
+}
+
+bool Client::WasApplied(const absl::Status& failure) {
+  return failure.GetPayload(internal::kAppliedPayload).has_value();
 }
 
 absl::Status Client::Pull(absl::Span<const Output> outputs) {
@@ -170,21 +179,27 @@ absl::StatusOr<std::vector<std::shared_ptr<const v1::Definition>>> Client::Defin
   return definitions;
 }
 
-absl::Status Client::Remove(const std::string& name) {
-  ASSIGN_OR_RETURN(const v1::TensorInfo info, Describe(name));
+absl::Status Client::RemoveAll(absl::Span<const std::string> names) {
+  if (names.empty()) return absl::OkStatus();
+  const std::vector<std::string_view> views(names.begin(), names.end());
+  ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> infos,
+                   session().Describe(views, session().Deadline()));
   v1::RemoveRequest request;
-  request.set_name(name);
-  request.set_generation(info.generation());
+  for (const v1::TensorInfo& info : infos) {
+    v1::RemoveRequest::Tensor& tensor = *request.add_tensors();
+    tensor.set_name(info.definition().name());
+    tensor.set_generation(info.generation());
+  }
   const absl::Status status =
       session()
           .Call<v1::RemoveResponse>(kLeader, "Paramd/Remove", request, session().Deadline())
           .status();
-  session().Forget({name});
+  session().Forget(views);
   return status;
 }
 
 absl::Status Client::Pause() {
-  RETURN_IF_ERROR(Flush());
+  RETURN_IF_ERROR(FinishPushes());
   return parts_->heartbeat.Tell(v1::HeartbeatRequest::PAUSE, session().Deadline());
 }
 
@@ -200,7 +215,17 @@ absl::StatusOr<std::optional<std::string>> Client::Record(const std::string& nam
   return response.tensors(0).record();
 }
 
+absl::Status Client::Finish() {
+  RETURN_IF_ERROR(CheckProcess());
+  return parts_->Finish();
+}
+
 absl::Status Client::Flush() {
+  RETURN_IF_ERROR(FinishPushes());
+  return parts_->courier.CheckForLoss();
+}
+
+absl::Status Client::FinishPushes() {
   RETURN_IF_ERROR(CheckProcess());
   parts_->worker.Drain();
   return parts_->courier.Flush(session().Deadline());

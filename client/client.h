@@ -10,13 +10,16 @@
 //
 // What a failed Push, Assign or Add leaves behind:
 //
-//   INVALID_ARGUMENT, NOT_FOUND  Nothing changed.
-//   ABORTED             Nothing changed: a tensor was restored since it was last read. Pull again.
-//   DATA_LOSS           Nothing changed, but a shard has crashed and lost earlier pushes. That is
-//                       said once. Data that the shard could not recover fails every time.
-//   RESOURCE_EXHAUSTED  It was applied, except for what did not fit in memory.
-//   DEADLINE_EXCEEDED   If IsKept, the client has kept a copy, and applies it exactly
-//                       once before the next push. Otherwise nothing changed.
+//   If WasApplied, it has taken its step, and must not be sent again:
+//     RESOURCE_EXHAUSTED  New rows that did not fit in memory were left out.
+//     DATA_LOSS           A shard crashed while it was under way, and lacks its share.
+//     any code            The weights that were to come back could not be read.
+//   If IsKept, it has timed out. The client has a copy, and applies it once before the next push.
+//   Otherwise nothing has changed:
+//     ABORTED             A tensor was restored since it was last read. Pull again.
+//     RESOURCE_EXHAUSTED  A shard has no room for the job's rounds.
+//     DATA_LOSS           A shard has crashed and lost earlier pushes. That is said once. Data that
+//                         the shard could not recover fails every time.
 
 #ifndef PARAMD_CLIENT_CLIENT_H_
 #define PARAMD_CLIENT_CLIENT_H_
@@ -76,6 +79,8 @@ class Client {
 
   // Whether a push that failed so is one that the client has kept, and will finish.
   static bool IsKept(const absl::Status& failure);
+  // Whether it has taken its step all the same.
+  static bool WasApplied(const absl::Status& failure);
 
   // Reads weights. After a failure the outputs may be partly overwritten.
   absl::Status Pull(absl::Span<const Output> outputs);
@@ -132,10 +137,16 @@ class Client {
       absl::Span<const std::string_view> names, bool fresh = false);
   // How often a call has found that a tensor was restored or created anew.
   uint64_t restores() const;
-  absl::Status Remove(const std::string& name);
+  absl::Status Remove(const std::string& name) { return RemoveAll({name}); }
+  // Removes all of them or none, in the time of one.
+  absl::Status RemoveAll(absl::Span<const std::string> names);
 
-  // Waits for asynchronous calls, and finishes a push that has timed out.
+  // Waits for asynchronous calls, and finishes a push that has timed out. DATA_LOSS if a crash has
+  // lost pushes, and no other call has said so yet.
   absl::Status Flush();
+  // The same, but it gives a push that has timed out two seconds only, and then drops it. The
+  // destructor does this too, and can only log a failure.
+  absl::Status Finish();
 
   // Rounds go on without this trainer until its next push, as while it evaluates.
   absl::Status Pause();
@@ -152,6 +163,8 @@ class Client {
 
   explicit Client(std::unique_ptr<Parts> parts);
   internal::Session& session() const;
+  // As Flush, but it leaves a crash for the next call to report.
+  absl::Status FinishPushes();
 
   struct Deleter {
     void operator()(Parts* parts) const;

@@ -3,14 +3,63 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <future>
+#include <map>
+#include <thread>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
 #include "proto/limits.h"
 #include "proto/text.h"
 
 namespace paramd {
+namespace {
+
+absl::StatusOr<Address::Resolved> LookUp(const Address& address, int flags) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV | flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  const int error =
+      getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &hints, &list);
+  if (error == 0) return Address::Resolved(list, freeaddrinfo);
+  return absl::UnavailableError(
+      absl::StrCat("cannot resolve ", address.host, ": ", gai_strerror(error)));
+}
+
+// getaddrinfo has no deadline, so each look-up gets a thread. One that its caller has given up
+// stays here for the next try, which lets a slow name server succeed, and keeps the threads few.
+class Lookups {
+ public:
+  using Answer = std::shared_future<absl::StatusOr<Address::Resolved>>;
+
+  static Lookups& Get() {
+    static absl::NoDestructor<Lookups> lookups;
+    return *lookups;
+  }
+
+  Answer Start(const Address& address) {
+    const absl::MutexLock lock(mu_);
+    Answer& answer = started_[address.ToString()];
+    if (answer.valid()) return answer;
+    std::packaged_task task([address] { return LookUp(address, 0); });
+    answer = task.get_future();
+    std::thread(std::move(task)).detach();
+    return answer;
+  }
+
+  void Forget(const Address& address) {
+    const absl::MutexLock lock(mu_);
+    started_.erase(address.ToString());
+  }
+
+ private:
+  absl::Mutex mu_;
+  std::map<std::string, Answer> started_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace
 
 absl::StatusOr<Address> Address::Parse(std::string_view text) {
   const std::string_view stripped = absl::StripAsciiWhitespace(text);
@@ -48,14 +97,19 @@ std::string Address::ToString() const {
                                              : absl::StrCat("[", host, "]:", port);
 }
 
-absl::StatusOr<Address::Resolved> Address::Resolve() const {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &list);
-      error != 0) {
-    return absl::UnavailableError(absl::StrCat("cannot resolve ", host, ": ", gai_strerror(error)));
+absl::StatusOr<Address::Resolved> Address::Resolve(absl::Time deadline,
+                                                   const std::function<bool()>& interrupted) const {
+  if (absl::StatusOr<Resolved> numeric = LookUp(*this, AI_NUMERICHOST); numeric.ok())
+    return numeric;
+  const Lookups::Answer answer = Lookups::Get().Start(*this);
+  while (answer.wait_for(absl::ToChronoMilliseconds(kInterruptPeriod)) !=
+         std::future_status::ready) {
+    if (Now() >= deadline || (interrupted && interrupted()))
+      return absl::UnavailableError(
+          absl::StrCat("cannot resolve ", host, ": no name server has answered"));
   }
-  return Resolved(list, freeaddrinfo);
+  Lookups::Get().Forget(*this);
+  return answer.get();
 }
 
 }  // namespace paramd

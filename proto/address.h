@@ -4,25 +4,32 @@
 #include <netdb.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "proto/clock.h"
 
 namespace paramd {
 
+// How often a call that waits asks whether it is to go on.
+inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
+
 // HOST:PORT, with an IPv6 host in brackets.
 struct Address {
-  using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+  using Resolved = std::shared_ptr<const addrinfo>;
 
   // Takes no notice of letter case, or of spaces around the text.
   static absl::StatusOr<Address> Parse(std::string_view text);
 
   std::string ToString() const;
 
-  // A list of TCP addresses. UNAVAILABLE if the host is unknown, which it may not stay.
-  absl::StatusOr<Resolved> Resolve() const;
+  // A list of TCP addresses. UNAVAILABLE if the host is unknown, which it may not stay, or if the
+  // name server has not answered by the deadline.
+  absl::StatusOr<Resolved> Resolve(absl::Time deadline = Now() + absl::Seconds(30),
+                                   const std::function<bool()>& interrupted = {}) const;
 
   std::string host;
   uint16_t port = 0;

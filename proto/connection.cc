@@ -51,7 +51,8 @@ absl::Status Connection::Sign(const Credentials& credentials, grpc::ClientContex
 
 absl::StatusOr<Connection> Connection::Open(const Address& address, const Credentials& credentials,
                                             absl::Time deadline,
-                                            const std::function<bool()>& interrupted) {
+                                            const std::function<bool()>& interrupted,
+                                            size_t rotation) {
   if (!credentials.has_tls() && !credentials.Token().value_or("").empty() &&
       address.host != "localhost" && !IsLoopback(address.host)) {
     return absl::FailedPreconditionError(
@@ -60,12 +61,14 @@ absl::StatusOr<Connection> Connection::Open(const Address& address, const Creden
   }
   ASSIGN_OR_RETURN(
       Descriptor socket,
-      ConnectSocket(address, std::min(deadline, Now() + absl::Seconds(2)), interrupted));
+      ConnectSocket(address, std::min(deadline, Now() + absl::Seconds(2)), interrupted, rotation));
   Connection connection;
   connection.socket_ = Descriptor(fcntl(socket.get(), F_DUPFD_CLOEXEC, 0));
   if (!connection.socket_.valid())
     return absl::UnavailableError("the process is out of file descriptors");
   grpc::ChannelArguments settings = ChannelSettings();
+  // A proxy routes by this name, and under TLS the shard's certificate must have it.
+  settings.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address.ToString());
   if (!credentials.has_tls()) {
     connection.channel_ =
         grpc::CreateCustomInsecureChannelFromFd(address.ToString(), socket.Release(), settings);
@@ -73,8 +76,7 @@ absl::StatusOr<Connection> Connection::Open(const Address& address, const Creden
   }
   const absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> tls = TlsOf(credentials);
   if (!tls.ok()) return Transient(tls.status());
-  // The name that the shard's certificate must have.
-  settings.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address.ToString());
+
   connection.channel_ = grpc::experimental::CreateChannelFromFd(socket.Release(), *tls, settings);
   return connection;
 }

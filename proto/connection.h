@@ -21,10 +21,11 @@ namespace paramd {
 // read, even after a call is cancelled. Only shutting the socket down gets that memory back.
 class Connection {
  public:
-  // Fails with UNAVAILABLE. A silent host gets two seconds at most.
+  // As ConnectSocket. A silent host gets two seconds at most.
   static absl::StatusOr<Connection> Open(const Address& address, const Credentials& credentials,
                                          absl::Time deadline,
-                                         const std::function<bool()>& interrupted = {});
+                                         const std::function<bool()>& interrupted = {},
+                                         size_t rotation = 0);
 
   // Adds the token, as it is now.
   static absl::Status Sign(const Credentials& credentials, grpc::ClientContext& context);

@@ -15,7 +15,8 @@ absl::StatusOr<Credentials> Credentials::Open(const Path& directory) {
   if (directory.empty()) return credentials;
   credentials.directory_ = std::filesystem::absolute(directory);
   const auto has = [&](std::string_view file) {
-    return FileSystem::Local().Exists(directory / file);
+    // A file that cannot be looked for fails below, when it is read.
+    return FileSystem::Local().Exists(directory / file).value_or(true);
   };
   credentials.tls_ = has(kAuthority);
   credentials.certificate_ = has(kCertificate) || has(kKey);
@@ -40,7 +41,7 @@ absl::StatusOr<Credentials> Credentials::Open(const Path& directory) {
 }
 
 absl::StatusOr<std::string> Credentials::Read(std::string_view file) const {
-  return ReadTextFile(path(file));
+  return reader_ ? reader_(path(file)) : ReadTextFile(path(file));
 }
 
 absl::StatusOr<std::string> Credentials::Token() const {

@@ -9,8 +9,10 @@
 #ifndef PARAMD_PROTO_CREDENTIALS_H_
 #define PARAMD_PROTO_CREDENTIALS_H_
 
+#include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "proto/stream/file_system.h"
@@ -38,6 +40,10 @@ class Credentials {
     return copy;
   }
 
+  // Has every later read go through `reader`, in place of ReadTextFile.
+  using Reader = std::function<absl::StatusOr<std::string>(const Path&)>;
+  void set_reader(Reader reader) { reader_ = std::move(reader); }
+
   bool has_tls() const { return tls_; }
   bool has_certificate() const { return certificate_; }
   bool has_tokens() const { return tokens_; }
@@ -50,6 +56,7 @@ class Credentials {
 
  private:
   Path directory_;
+  Reader reader_;
   bool tls_ = false;
   bool certificate_ = false;
   bool token_ = false;

@@ -57,6 +57,11 @@ absl::Status CheckRecord(std::string_view record) {
       absl::StrCat("the record has ", record.size(), " bytes; the limit is ", kMaxRecordBytes));
 }
 
+absl::Status LossError(std::string_view description) {
+  return absl::DataLossError(
+      description.empty() ? "a shard crashed, and the job has since been restored" : description);
+}
+
 uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
 
 std::string Quoted(std::string_view text) {

@@ -19,6 +19,8 @@ inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7400";
 inline constexpr std::string_view kDefaultJob = "default";
 
 inline constexpr size_t kMaxMessageBytes = size_t{64} << 20;
+// A shard reads a message of up to this size without taking room for it: a stream has one at most.
+inline constexpr size_t kFreeMessageBytes = size_t{64} << 10;
 inline constexpr size_t kMaxPartChunkBytes = size_t{4} << 20;
 inline constexpr uint64_t kMaxTensorBytes = uint64_t{1} << 40;
 inline constexpr int kMaxRank = 32;
@@ -32,6 +34,10 @@ inline constexpr uint32_t kMaxRanks = 4096;
 inline constexpr size_t kMaxRecordsInJob = size_t{2} * kMaxRanks;
 inline constexpr size_t kMaxRecordBytes = size_t{4} << 10;
 
+// What a shard counts for remembering one tensor of a push, and for keeping one piece for a round.
+inline constexpr size_t kStepOverheadBytes = 512;
+inline constexpr size_t kPieceOverheadBytes = 512;
+
 // Accepts any UTF-8 text of a sensible length without control characters.
 absl::Status CheckTensorName(std::string_view name);
 
@@ -43,6 +49,9 @@ absl::Status CheckProtocol(uint32_t theirs);
 
 absl::Status CheckRank(uint32_t rank);
 absl::Status CheckRecord(std::string_view record);
+
+// The DATA_LOSS for a crash, from its Loss.description.
+absl::Status LossError(std::string_view description);
 
 // A random number other than 0.
 uint64_t RandomId();

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -17,22 +18,46 @@
 namespace paramd {
 namespace {
 
-// Returns 0 or an errno.
-int Connect(int fd, const addrinfo& to, absl::Time deadline,
-            const std::function<bool()>& interrupted) {
-  if (connect(fd, to.ai_addr, to.ai_addrlen) != 0 && errno != EINPROGRESS) return errno;
-  pollfd writable{.fd = fd, .events = POLLOUT};
-  const auto left = [&] {
-    return static_cast<int>(
-        absl::ToInt64Milliseconds(std::clamp(deadline - Now(), {}, kInterruptPeriod)));
-  };
-  while (TEMP_FAILURE_RETRY(poll(&writable, 1, left())) != 1) {
-    if (left() == 0 || (interrupted && interrupted())) return ETIMEDOUT;
+// The head start of each address over the next, as in RFC 8305.
+constexpr absl::Duration kAttemptDelay = absl::Milliseconds(250);
+
+// The attempts to connect to a name's addresses that are under way.
+class Attempts {
+ public:
+  bool empty() const { return sockets_.empty(); }
+  // The errno of the latest failure.
+  int error() const { return error_; }
+
+  void Start(const addrinfo& to) {
+    Descriptor fd(socket(to.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (fd.valid() && (connect(fd.get(), to.ai_addr, to.ai_addrlen) == 0 || errno == EINPROGRESS)) {
+      sockets_.push_back(std::move(fd));
+    } else {
+      error_ = errno;
+    }
   }
-  int error = 0;
-  socklen_t size = sizeof error;
-  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
-}
+
+  // Returns a socket that has connected within `most`, or else one that is not valid.
+  Descriptor Await(absl::Duration most) {
+    std::vector<pollfd> watched;
+    watched.reserve(sockets_.size());
+    for (const Descriptor& fd : sockets_) watched.push_back({fd.get(), POLLOUT});
+    const timespec timeout = absl::ToTimespec(most);
+    if (empty() || ppoll(watched.data(), watched.size(), &timeout, nullptr) <= 0)
+      return Descriptor();
+    const auto ended =
+        sockets_.begin() + (std::ranges::find_if(watched, &pollfd::revents) - watched.begin());
+    Descriptor fd = std::move(*ended);
+    sockets_.erase(ended);
+    socklen_t size = sizeof error_;
+    if (getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &error_, &size) != 0) error_ = errno;
+    return error_ == 0 ? std::move(fd) : Descriptor();
+  }
+
+ private:
+  std::vector<Descriptor> sockets_;
+  int error_ = 0;
+};
 
 }  // namespace
 
@@ -59,18 +84,33 @@ Descriptor ConnectLocalSocket(std::string_view name) {
 }
 
 absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline,
-                                         const std::function<bool()>& interrupted) {
-  ASSIGN_OR_RETURN(const Address::Resolved resolved, address.Resolve());
-  int error = 0;
-  for (const addrinfo* to = resolved.get(); to != nullptr; to = to->ai_next) {
-    Descriptor fd(socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    error = fd.valid() ? Connect(fd.get(), *to, deadline, interrupted) : errno;
-    if (error != 0) continue;
-    TuneSocket(fd);
-    return fd;
+                                         const std::function<bool()>& interrupted,
+                                         size_t rotation) {
+  ASSIGN_OR_RETURN(const Address::Resolved resolved, address.Resolve(deadline, interrupted));
+  std::vector<const addrinfo*> candidates;
+  for (const addrinfo* to = resolved.get(); to != nullptr; to = to->ai_next)
+    candidates.push_back(to);
+  const auto failure = [](int error) {
+    return absl::UnavailableError("cannot connect: " + std::generic_category().message(error));
+  };
+  Attempts attempts;
+  absl::Time next_start;
+  for (size_t started = 0; started < candidates.size() || !attempts.empty();) {
+    if (started < candidates.size() && (attempts.empty() || Now() >= next_start)) {
+      attempts.Start(*candidates[(rotation + started++) % candidates.size()]);
+      // Every address gets its turn before the deadline.
+      next_start = Now() + std::min(kAttemptDelay,
+                                    (deadline - Now()) / static_cast<int64_t>(candidates.size()));
+    }
+    Descriptor fd = attempts.Await(std::clamp(deadline - Now(), {}, kInterruptPeriod));
+    if (fd.valid()) {
+      TuneSocket(fd);
+      return fd;
+    }
+    if (!attempts.empty() && (Now() >= deadline || (interrupted && interrupted())))
+      return failure(ETIMEDOUT);
   }
-  return absl::UnavailableError(
-      absl::StrCat("cannot connect: ", std::generic_category().message(error)));
+  return failure(attempts.error());
 }
 
 }  // namespace paramd

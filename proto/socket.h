@@ -15,9 +15,6 @@
 
 namespace paramd {
 
-// How often a call that waits asks whether it is to go on.
-inline constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
-
 // Has a TCP socket send at once, and notice a host that has gone.
 void TuneSocket(const Descriptor& socket);
 
@@ -34,9 +31,11 @@ struct LocalAddress {
 Descriptor ConnectLocalSocket(std::string_view name);
 
 // Returns a connected, non-blocking TCP socket that notices a host that has gone. Fails with
-// UNAVAILABLE.
+// UNAVAILABLE. A name's addresses are tried in turn, after skipping `rotation` of them, and one
+// that is silent holds up the next for a moment only.
 absl::StatusOr<Descriptor> ConnectSocket(const Address& address, absl::Time deadline,
-                                         const std::function<bool()>& interrupted = {});
+                                         const std::function<bool()>& interrupted = {},
+                                         size_t rotation = 0);
 
 }  // namespace paramd
 

@@ -20,6 +20,10 @@ namespace paramd {
 // Decimal digits, also after a leading zero.
 absl::StatusOr<uint64_t> ParseWhole(std::string_view text, uint64_t least = 0,
                                     uint64_t most = UINT64_MAX);
+// The same, as a parser of the text alone.
+inline auto WholeNumber(uint64_t least, uint64_t most) {
+  return [least, most](std::string_view text) { return ParseWhole(text, least, most); };
+}
 // A finite number, such as 0.001 or 3e-4.
 absl::StatusOr<double> ParseReal(std::string_view text);
 // Bytes, as in 4096, 512MiB or "1.5 GB".

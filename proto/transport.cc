@@ -7,7 +7,7 @@ namespace paramd {
 
 grpc::ChannelArguments ChannelSettings() {
   grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kFlowControl) arguments.SetInt(name, value);
+  for (const auto& [name, value] : FlowControl()) arguments.SetInt(name, value);
   // Replies are bounded by what a request may ask for, and by the size of the catalog.
   arguments.SetMaxReceiveMessageSize(256 << 20);
   // Pings only during a call, so that a long one notices a shard that has gone silent.

@@ -22,11 +22,13 @@ inline constexpr std::string_view kTokenHeader = "authorization";
 inline constexpr std::string_view kTokenPrefix = "Bearer ";
 
 // Large frames and a fixed, wide window keep a stream of 1 MiB messages flowing.
-inline constexpr auto kFlowControl = std::to_array<std::pair<const char*, int>>({
-    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-});
+constexpr auto FlowControl(int window_bytes = 8 << 20) {
+  return std::to_array<std::pair<const char*, int>>({
+      {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window_bytes},
+      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+  });
+}
 
 // For a channel to a shard.
 grpc::ChannelArguments ChannelSettings();

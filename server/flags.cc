@@ -14,6 +14,7 @@
 #include "proto/status_macros.h"
 #include "proto/text.h"
 #include "server/flag_set.h"
+#include "server/memory_shares.h"
 #include "server/placing.h"
 #include "server/store/memory.h"
 
@@ -30,12 +31,7 @@ struct Given {
   std::vector<std::string> quotas;
   std::string data_dir = "paramd-data";
   std::string backup_dir;
-  uint64_t max_memory = UsableMemory() / 8 * 7;
 };
-
-auto WholeNumber(uint64_t least, uint64_t most) {
-  return [least, most](std::string_view text) { return ParseWhole(text, least, most); };
-}
 
 auto OneOf(std::vector<std::string> words) {
   return [words = std::move(words)](std::string_view text) -> absl::StatusOr<std::string> {
@@ -62,15 +58,6 @@ absl::Status ParseQuotas(const std::vector<std::string>& given, MemoryBudget::Qu
       return absl::InvalidArgumentError(absl::StrCat("--quota names ", Quoted(job), " twice"));
   }
   return absl::OkStatus();
-}
-
-void ShareOutMemory(uint64_t total, Settings& settings) {
-  const uint64_t buffer = std::min(total / 16, uint64_t{256} << 20);
-  settings.node.save_buffer_bytes = settings.server.message_bytes =
-      std::max(buffer, uint64_t{1} << 20);
-  const uint64_t with_overdraft = total - (2 * buffer);
-  settings.node.max_memory_bytes =
-      with_overdraft - (with_overdraft / (MemoryBudget::kOverdraftDivisor + 1));
 }
 
 void Declare(FlagSet& flags, Given& given, Settings& settings) {
@@ -108,11 +95,12 @@ void Declare(FlagSet& flags, Given& given, Settings& settings) {
             Into(places.health));
   flags.Add("max-memory", "SIZE",
             "For the whole process, such as 8GiB [7/8 of the machine or cgroup]",
-            Into(given.max_memory, ParseSize));
+            Into(settings.max_memory, ParseSize));
   flags.AddList("quota", "JOB=SIZE,...",
                 "The most memory for a job's tensors on this shard; * for every other job", ",",
                 given.quotas);
-  flags.Add("max-connections", "N", "A trainer takes two, and more for calls at once [4096]",
+  flags.Add("max-connections", "N",
+            "A trainer takes two, and more for calls at once [4096, or 2 for each MiB of memory]",
             Into(settings.server.max_connections, WholeNumber(16, 16'384)));
   flags.Add("snapshot-interval", "TIME",
             "The least time between automatic snapshots, or 0 for none [5m]",
@@ -122,6 +110,8 @@ void Declare(FlagSet& flags, Given& given, Settings& settings) {
             Into(node.snapshot_budget_bytes, ParseSize));
   flags.Add("backup-dir", "DIR", "A mounted directory that gets a copy of every snapshot",
             Into(given.backup_dir));
+  flags.Add("disk-timeout", "TIME", "A disk hangs once a call on it has taken this long [20s]",
+            Into(node.disk_timeout, ParseTime));
   flags.Add("log-level", "LEVEL", "debug, info, warn or error [info]",
             Into(settings.log_level, OneOf({"debug", "info", "warn", "error"})));
   flags.Add("log-format", "FORMAT", "text or json [text]",
@@ -154,14 +144,19 @@ absl::Status Complete(FlagSet& flags, const Given& given, Settings& settings) {
   settings.etcd.credentials = for_etcd.WithoutToken();
   RETURN_IF_ERROR(Place(given.places, settings));
   RETURN_IF_ERROR(ParseQuotas(given.quotas, node.quotas));
-  if (given.max_memory < uint64_t{1} << 20) {
-    return absl::InvalidArgumentError(absl::StrCat("--max-memory is ", HumanBytes(given.max_memory),
-                                                   "; write it with its unit, such as 8GiB"));
+  if (settings.max_memory < kLeastMaxMemory) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--max-memory is ", HumanBytes(settings.max_memory), ", and the process needs ",
+        HumanBytes(kLeastMaxMemory), " at least; write it with its unit, such as 8GiB"));
   }
+  if (node.disk_timeout < absl::Seconds(1) || node.disk_timeout > absl::Hours(1))
+    return absl::InvalidArgumentError("--disk-timeout must be from 1s to 1h");
   node.data_dir = given.data_dir;
   node.backup_dir = given.backup_dir;
   node.remembered_trainers = settings.server.max_connections;
-  ShareOutMemory(given.max_memory, settings);
+  if (!flags.IsGiven("max-connections"))
+    settings.server.max_connections = DefaultMaxConnections(settings.max_memory);
+  ShareOutMemory(settings);
   settings.config_file = flags.config_file().value_or("");
   return absl::OkStatus();
 }
@@ -175,6 +170,7 @@ std::variant<Settings, int> ParseFlags(int argc, char** argv) {
   app.footer(
       "Each option can also be set in the environment, as in PARAMD_DATA_DIR=/var/lib/paramd.");
   Settings settings;
+  settings.max_memory = UsableMemory() / 8 * 7;
   Given given;
   FlagSet flags(app);
   Declare(flags, given, settings);

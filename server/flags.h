@@ -14,6 +14,8 @@ struct Settings {
   NodeOptions node;
   ServerOptions server;
   EtcdOptions etcd;
+  // Of the whole process.
+  uint64_t max_memory = 0;
   // Numeric, or empty for none.
   std::string http;
   // For the log. Empty for none.

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <malloc.h>
 #include <sys/file.h>
 
 #include <csignal>
@@ -14,8 +13,10 @@
 #include "proto/stream/descriptor.h"
 #include "server/cluster/node.h"
 #include "server/flags.h"
+#include "server/health/credential_files.h"
 #include "server/http/http_server.h"
 #include "server/logging.h"
+#include "server/memory_shares.h"
 #include "server/rpc/grpc_network.h"
 #include "server/rpc/grpc_server.h"
 #include "spdlog/spdlog.h"
@@ -35,22 +36,41 @@ absl::StatusOr<Descriptor> LockDirectory(const Path& directory) {
                    " is in use by another paramd; give each its own --data-dir"));
 }
 
-// Returns only if the daemon cannot start.
-absl::Status Serve(const Settings& settings) {
-  // Before any thread starts, so that all inherit the mask and sigwait gets the signal.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&stop_signals, signal);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+// Call it before any thread starts, so that all inherit the mask and sigwait gets the signal.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT}) sigaddset(&signals, signal);
+  // These would kill the process, and schedulers send them ahead of a preemption. One that is
+  // ignored, as SIGHUP is under nohup, stays so: to block it would have it delivered after all.
+  for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, SIGPWR}) {
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaddset(&signals, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // A closed log pipe, or a limit on file size, is an error like any other.
   for (const int ignored : {SIGPIPE, SIGXFSZ}) (void)std::signal(ignored, SIG_IGN);
+  return signals;
+}
 
-  ASSIGN_OR_RETURN(const Descriptor lock, LockDirectory(settings.node.data_dir));
+// Returns only if the daemon cannot start.
+absl::Status Serve(Settings settings, const sigset_t& stop_signals) {
+  const auto check_log = StartLogging(settings.log_level, settings.log_format == "json");
+  Runtime runtime(settings.node, FileSystem::Local());
+  const Credentials::Reader reader = MakeCredentialReader(runtime.problems);
+  for (Credentials* credentials : {&settings.node.credentials, &settings.etcd.credentials})
+    credentials->set_reader(reader);
+
+  ASSIGN_OR_RETURN(const Descriptor lock,
+                   runtime.data.calls().Run("a lock", [directory = settings.node.data_dir] {
+                     return LockDirectory(directory);
+                   }));
   const std::unique_ptr<Network> network = MakeGrpcNetwork(settings.node.credentials);
   const std::unique_ptr<Registry> registry =
       settings.node.pooled() ? MakeEtcdRegistry(settings.etcd) : nullptr;
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
-                   Node::Open(settings.node, FileSystem::Local(), *network, registry.get()));
+                   Node::Open(settings.node, runtime, *network, registry.get()));
   ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.server, *node));
   if (!settings.http.empty()) {
     if (const absl::Status status = ServeHttp(settings.http, settings.node.credentials, *node);
@@ -65,10 +85,12 @@ absl::Status Serve(const Settings& settings) {
                settings.config_file.empty() ? "" : ", configured by " + settings.config_file);
   node->Start([&](bool healthy) { server->SetHealthy(healthy); });
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
+  const timespec period = absl::ToTimespec(settings.node.disk_timeout / 10);
+  while (sigtimedwait(&stop_signals, nullptr, &period) < 0) {
+    runtime.problems.Set(v1::Problem::LOG, check_log());
+    TrimNearLimit(settings.max_memory);
+  }
   spdlog::info("stopping");
-  server->SetHealthy(false);
   const absl::Status saved = node->Stop();
   if (saved.ok()) {
     spdlog::info("stopped");
@@ -92,14 +114,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     (void)std::fputs("paramd: the system is out of memory; lower --max-memory\n", stderr);
     std::abort();
   });
-  paramd::StartLogging(settings.log_level, settings.log_format == "json");
-  // Message buffers come and go all the time. Giving them back to the system costs a page fault for
-  // every 4 KiB of every message.
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  mallopt(M_MMAP_THRESHOLD, 8 << 20);
-  mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  // NOLINTEND(concurrency-mt-unsafe)
 
-  spdlog::critical("{}", paramd::Serve(settings).message());
+  paramd::TuneAllocator(settings.max_memory);
+
+  spdlog::critical("{}", paramd::Serve(settings, paramd::BlockStopSignals()).message());
   return 1;
 }

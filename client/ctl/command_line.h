@@ -30,10 +30,6 @@ CLI::Option* AddOption(CLI::App& app, const std::string& name, Value& value, Par
 }
 
 // Returns a parser of whole numbers within these bounds.
-inline auto WholeNumber(uint64_t least, uint64_t most) {
-  return [least, most](std::string_view text) { return ParseWhole(text, least, most); };
-}
-
 }  // namespace paramd
 
 #endif  // PARAMD_CLIENT_CTL_COMMAND_LINE_H_

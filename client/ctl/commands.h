@@ -47,6 +47,9 @@ class Context {
   int days = 365;
   uint32_t shards = 0;
 
+  // Set by `status`: every shard serves, but some process has a problem.
+  bool needs_attention = false;
+
  private:
   std::optional<Client> client_;
   ProgressBar bar_;

@@ -79,8 +79,8 @@ absl::Status MakeCredentials(Context& context) {
   const Path root = context.path;
   ASSIGN_OR_RETURN(std::vector<std::string> hosts, CheckHosts(context.hosts));
   std::vector<std::string> jobs = context.jobs;
-  if (jobs.empty() && !FileSystem::Local().Exists(root / "authority/jobs"))
-    jobs = {context.options.job};
+  ASSIGN_OR_RETURN(const bool renews, FileSystem::Local().Exists(root / "authority/jobs"));
+  if (jobs.empty() && !renews) jobs = {context.options.job};
   for (const std::string& job : jobs) RETURN_IF_ERROR(CheckPlainName("job", job));
   umask(S_IRWXG | S_IRWXO);
   ASSIGN_OR_RETURN(const Identity authority, FindAuthority(root / "authority"));
@@ -107,7 +107,9 @@ absl::Status MakeCredentials(Context& context) {
     RETURN_IF_ERROR(Write(directory / Credentials::kKey, identity.key));
     RETURN_IF_ERROR(Write(directory / Credentials::kCertificate, identity.certificate));
     // A token that has been taken off the list stays off it.
-    if (!FileSystem::Local().Exists(directory / Credentials::kToken)) {
+    ASSIGN_OR_RETURN(const bool has_token,
+                     FileSystem::Local().Exists(directory / Credentials::kToken));
+    if (!has_token) {
       const std::string token = MakeToken();
       absl::StrAppend(&tokens, tokens.ends_with('\n') ? "" : "\n", name, " ", role, " ", job, " ",
                       token, "\n");

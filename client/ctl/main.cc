@@ -13,10 +13,12 @@ namespace paramd::ctl {
 namespace {
 
 constexpr int kUsageError = 2;
+constexpr int kNeedsAttention = 10;
 
 constexpr const char* kExitCodes = R"(Exit codes:
   0 done           2 bad argument   4 not found   6 lost or damaged data   8 out of memory or disk
-  1 other failure  3 not serving    5 conflict    7 not confirmed          9 not allowed)";
+  1 other failure  3 not serving    5 conflict    7 not confirmed          9 not allowed
+  10 status: every shard serves, but something is stuck or failing)";
 
 int ExitCode(absl::StatusCode code) {
   switch (code) {
@@ -186,7 +188,7 @@ int Main(int argc, char** argv) {
   const absl::Status status = chosen(context);
   context.ClearProgress();
   if (!status.ok()) std::cerr << "paramctl: " << status.message() << "\n";
-  return ExitCode(status.code());
+  return context.needs_attention ? kNeedsAttention : ExitCode(status.code());
 }
 
 }  // namespace

@@ -22,7 +22,9 @@ std::string StandbyText(const v1::Seat& seat) {
 
 std::string PoolSummary(const v1::PoolStatus& pool) {
   std::vector<std::string> spares;
-  for (const v1::Process& spare : pool.spares()) spares.push_back(spare.address());
+  for (const v1::Process& spare : pool.spares())
+    spares.push_back(spare.address() +
+                     (spare.disk_error().empty() ? "" : " (its disk does not work)"));
   std::vector<Row> rows = {{"spares", spares.empty() ? "none" : absl::StrJoin(spares, ", ")},
                            {"takeovers", absl::StrCat(pool.map().promotions())}};
   if (pool.map().has_resize()) {
@@ -31,7 +33,7 @@ std::string PoolSummary(const v1::PoolStatus& pool) {
                                    Counted(pool.map().resize().target().shards(), "shard"),
                                    pool.slots_moving())});
   }
-  if (!pool.etcd_error().empty()) rows.push_back({"etcd is away", pool.etcd_error()});
+
   return "\n" + Table(rows);
 }
 
@@ -77,13 +79,20 @@ std::string JobSummary(const std::string& job, const v1::ShardStatus& known,
   } else {
     rows.push_back({"newest snapshot", "none"});
   }
-  if (!known.snapshot_error().empty())
-    rows.push_back({"snapshots failing", known.snapshot_error()});
+
   if (const v1::Loss& loss = known.loss(); !loss.description().empty()) {
     rows.push_back({"data loss", absl::StrCat(When(loss.unix_micros()), ": ", loss.description())});
   }
   if (!lost.empty()) rows.push_back({"lost tensors", absl::StrJoin(lost, ", ")});
   return Table(rows);
+}
+
+std::string ProblemTable(const std::vector<v1::Problem>& problems) {
+  if (problems.empty()) return "";
+  std::vector<Row> rows = {{"PROCESS", "SINCE", "PROBLEM"}};
+  for (const v1::Problem& problem : problems)
+    rows.push_back({problem.address(), When(problem.since_unix_micros()), problem.description()});
+  return "\n" + Table(rows);
 }
 
 std::string StateName(const v1::TrainerStatus& trainer) {
@@ -135,8 +144,10 @@ absl::Status ShowStatus(Context& context) {
       std::ranges::count(statuses, v1::ShardStatus::SERVING, &v1::ShardStatus::state);
   const bool backed_up = std::ranges::all_of(statuses, &v1::ShardStatus::backed_up);
   std::set<std::string> lost;
+  std::vector<v1::Problem> problems;
   Json shards = Json::array();
   for (const v1::ShardStatus& status : statuses) {
+    problems.insert(problems.end(), status.problems().begin(), status.problems().end());
     lost.insert(status.lost().begin(), status.lost().end());
     shards.push_back({{"shard", status.shard()},
                       {"address", status.shards(static_cast<int>(status.shard()))},
@@ -149,8 +160,11 @@ absl::Status ShowStatus(Context& context) {
   }
   Json waits = Json::array();
   for (const v1::Wait& wait : known->waits()) waits.push_back(ToJson(wait));
+  Json problem_list = Json::array();
+  for (const v1::Problem& problem : problems) problem_list.push_back(ToJson(problem));
   const Json value = {
       {"serving", serving == statuses.size()},
+      {"problems", problem_list},
       {"shards", shards},
       {"pool", statuses[0].has_pool() ? ToJson(statuses[0].pool()) : Json()},
       {"job", context.options.job},
@@ -164,14 +178,16 @@ absl::Status ShowStatus(Context& context) {
       {"waits", waits}};
   const std::string job =
       "\n" + JobSummary(context.options.job, *known, lost, statuses) + TrainerTable(*known);
-  RETURN_IF_ERROR(context.Print(
-      ShardTable(statuses) + (known->state() == v1::ShardStatus::UNREACHABLE ? "" : job), value));
+  RETURN_IF_ERROR(context.Print(ShardTable(statuses) + ProblemTable(problems) +
+                                    (known->state() == v1::ShardStatus::UNREACHABLE ? "" : job),
+                                value));
   if (serving < statuses.size()) {
     return absl::UnavailableError(
         absl::StrFormat("%d of %d shards are serving", serving, statuses.size()));
   }
-  return lost.empty() ? absl::OkStatus()
-                      : absl::DataLossError("some data is lost; restore, assign or remove it");
+  if (!lost.empty()) return absl::DataLossError("some data is lost; restore, assign or remove it");
+  context.needs_attention = !problems.empty();
+  return absl::OkStatus();
 }
 
 }  // namespace paramd::ctl

@@ -139,9 +139,6 @@ absl::Status RemoveTensors(Context& context) {
   for (const std::string& name : std::set(context.names.begin(), context.names.end())) {
     ASSIGN_OR_RETURN(infos.emplace_back(), client->Describe(name));
   }
-  // A second name has to go before its tensor.
-  std::ranges::stable_sort(
-      infos, {}, [](const v1::TensorInfo& info) { return info.definition().shares().empty(); });
   if (!infos.empty()) {
     RETURN_IF_ERROR(context.Confirm(
         absl::StrFormat("Remove %s, which is at step %d,%s from job %s?",
@@ -150,14 +147,9 @@ absl::Status RemoveTensors(Context& context) {
                         Quoted(context.options.job))));
   }
   std::vector<std::string> removed;
-  for (const v1::TensorInfo& info : infos) {
-    const absl::Status status = client->Remove(info.definition().name());
-    RETURN_IF_ERROR(
-        removed.empty()
-            ? status
-            : Within(absl::StrCat("after removing ", Counted(removed.size(), "tensor")), status));
-    removed.push_back(info.definition().name());
-  }
+  removed.reserve(infos.size());
+  for (const v1::TensorInfo& info : infos) removed.push_back(info.definition().name());
+  RETURN_IF_ERROR(client->RemoveAll(removed));
   return context.Print(
       absl::StrCat("removed ",
                    removed.size() == 1 ? Quoted(removed[0]) : Counted(removed.size(), "tensor"),

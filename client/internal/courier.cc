@@ -30,19 +30,18 @@ std::vector<std::string_view> NamesOf(absl::Span<const Argument> arguments) {
   return names;
 }
 
+absl::Status Applied(absl::Status status) {
+  status.SetPayload(kAppliedPayload, {});
+  return status;
+}
+
 absl::Status Shortfall(const Exchange& exchange) {
   uint64_t rows = 0;
-  uint64_t bytes = 0;
-  for (const Exchange::Shard& shard : exchange.shards) {
-    rows += shard.rows_skipped;
-    bytes += shard.bytes_unbuffered;
-  }
-  if (rows == 0 && bytes == 0) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the push was applied without ", rows > 0 ? absl::StrCat(rows, " new rows") : "",
-                   rows > 0 && bytes > 0 ? " and " : "",
-                   bytes > 0 ? HumanBytes(bytes) + " of gradients for a round" : "",
-                   ", because a shard is at its --max-memory, or the job at its --quota"));
+  for (const Exchange::Shard& shard : exchange.shards) rows += shard.rows_skipped;
+  if (rows == 0) return absl::OkStatus();
+  return Applied(absl::ResourceExhaustedError(absl::StrCat(
+      "the push was applied without ", rows,
+      " new rows, because a shard is at its --max-memory, or the job at its --quota")));
 }
 
 absl::Status CheckOptions(const Courier::Push& push) {
@@ -164,16 +163,18 @@ absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Calle
   return absl::OkStatus();
 }
 
-absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline) {
+absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline,
+                           bool tells_of_loss) {
   RETURN_IF_ERROR(CheckProcess());
   while (true) {
-    const v1::Caller caller = session_.caller();
+    v1::Caller caller = session_.caller();
+    if (!tells_of_loss) caller.clear_loss_seen();
     absl::Status status = PullOnce(outputs, caller, deadline);
     if (absl::IsAborted(status)) {
       ++restores_;
       session_.Forget(NamesOf(outputs));
-    } else if (status != Resized() &&
-               (!absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline))) {
+    } else if (status != Resized() && (!absl::IsDataLoss(status) || !tells_of_loss ||
+                                       !session_.LearnOfLoss(caller, deadline))) {
       return status;
     }
   }
@@ -275,9 +276,20 @@ void Courier::ReportStale(const Push& push, const Handles& written, const Exchan
   }
 }
 
+absl::Status Courier::ReportMissed(const Exchange& exchange, absl::Time deadline) {
+  if (!exchange.missed) return absl::OkStatus();
+  const absl::Status loss = session_.CheckForLoss(std::max(deadline, Now() + absl::Seconds(1)));
+  return Applied(absl::DataLossError(
+      absl::StrCat(absl::IsDataLoss(loss) ? loss.message() : "a shard has crashed",
+                   ". The push was under way: the other shards have applied it, and that one lacks "
+                   "its share. Do not send it again")));
+}
+
 absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (!pending_) return absl::OkStatus();
-  const absl::Status status = Deliver(*pending_, pending_tensors_, lane, deadline);
+  absl::Status status = Deliver(*pending_, pending_tensors_, lane, deadline);
+  if (status.ok()) status = ReportMissed(*pending_, deadline);
+  status.ErasePayload(kAppliedPayload);
   // Not an error of the present call, whose own push would then seem to have been applied.
   if (const absl::Status skipped = Shortfall(*pending_); status.ok() && !skipped.ok()) {
     session_.options().log(skipped.message());
@@ -294,7 +306,7 @@ absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
 }
 
 absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl::Time deadline,
-                               bool& unread) {
+                               Delivery& delivery) {
   const Lanes::Lease lane = lanes_.Take();
   const size_t bytes = WireBytes(push.inputs) + WireBytes(push.outputs);
   Packer packer(session_, caller, push.kind, lane->scratch, MessageBytes(push.inputs, *lane));
@@ -321,7 +333,11 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   }
   if (Now() >= deadline)
     return absl::DeadlineExceededError("timed out behind earlier calls; this push was not sent");
+  if (const absl::Status room = reservations_.Cover(packer.exchange(), written, deadline);
+      !room.ok())
+    return Noted(room, "this push was not sent");
   if (waits) heartbeat_.Start(written);
+  unchecked_ = delivery.sent = true;
   header->set_trainer(session_.trainer());
   header->set_sequence(++sequence_);
   header->set_skipped(refused_);
@@ -339,9 +355,10 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
     return kept;
   }
   RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(ReportMissed(exchange, deadline));
   ReportStale(push, written, exchange);
-  unread = exchange.unread || reads_later;
-  if (!unread) packer.FinishOutputs();
+  delivery.unread = exchange.unread || reads_later;
+  if (!delivery.unread) packer.FinishOutputs();
   return Shortfall(exchange);
 }
 
@@ -369,21 +386,34 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
   }
   while (true) {
     const v1::Caller caller = session_.caller();
-    bool unread = false;
-    absl::Status status = SendOnce(push, caller, deadline, unread);
+    Delivery delivery;
+    absl::Status status = SendOnce(push, caller, deadline, delivery);
+    const auto [sent, unread] = delivery;
     if (absl::IsOutOfRange(status)) continue;  // As a new trainer.
+    // An error for a crash would hide that the push itself is whole, so the next call reports that.
     if (unread)
-      status.Update(Within("the push was applied, but not the pull", Pull(push.outputs, deadline)));
-    if (unread || !absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline)) {
-      return unread ? status : Explain(push, std::move(status), deadline);
-    }
+      status.Update(Applied(Within("the push was applied, but not the pull",
+                                   Pull(push.outputs, deadline, /*tells_of_loss=*/false))));
+    if (unread || status.GetPayload(kAppliedPayload)) return status;
+    if (!absl::IsDataLoss(status) || !session_.LearnOfLoss(caller, deadline) || !sent)
+      return Explain(push, std::move(status), deadline);
   }
 }
 
-absl::Status Courier::Flush(absl::Time deadline) {
+absl::Status Courier::Flush(absl::Time deadline, bool keeps) {
   const std::unique_lock turn = TakeTurn(deadline);
   if (!turn) return absl::DeadlineExceededError("timed out waiting for another thread's push");
-  return pending_ ? FinishPending(*lanes_.Take(), deadline) : absl::OkStatus();
+  absl::Status status = pending_ ? FinishPending(*lanes_.Take(), deadline) : absl::OkStatus();
+  if (keeps || !pending_) return status;
+  pending_.reset();
+  return Noted(status, "it is given up, and may have been applied in part");
+}
+
+absl::Status Courier::CheckForLoss() {
+  if (!unchecked_.exchange(false)) return absl::OkStatus();
+  // Every push has been acknowledged, so a leader that is away is no failure of this call.
+  absl::Status loss = session_.CheckForLoss(Now() + absl::Milliseconds(500));
+  return absl::IsDataLoss(loss) ? loss : absl::OkStatus();
 }
 
 }  // namespace paramd::internal

@@ -14,6 +14,7 @@
 #include "client/internal/heartbeat.h"
 #include "client/internal/lanes.h"
 #include "client/internal/packer.h"
+#include "client/internal/reservations.h"
 #include "client/internal/session.h"
 #include "client/tensors.h"
 
@@ -21,6 +22,8 @@ namespace paramd::internal {
 
 // Marks the status of a push that has timed out, and is kept.
 inline constexpr std::string_view kKeptPayload = "paramd/kept";
+// Marks the status of a push that has taken its step, and must not be sent again.
+inline constexpr std::string_view kAppliedPayload = "paramd/applied";
 
 // Carries out pulls and numbered pushes, as Client describes them. Thread-safe.
 class Courier {
@@ -42,13 +45,25 @@ class Courier {
   // How often a call has found its tensors restored.
   uint64_t restores() const { return restores_; }
 
-  absl::Status Pull(absl::Span<const Output> outputs, absl::Time deadline);
+  // Unless it `tells_of_loss`, a crash is left for the next call to report.
+  absl::Status Pull(absl::Span<const Output> outputs, absl::Time deadline,
+                    bool tells_of_loss = true);
   absl::Status Send(const Push& push, absl::Time deadline);
 
-  // Finishes the push that timed out, if there is one.
-  absl::Status Flush(absl::Time deadline);
+  // Finishes the push that timed out, if there is one. Unless it `keeps` one that times out again,
+  // that is dropped.
+  absl::Status Flush(absl::Time deadline, bool keeps = true);
+  // DATA_LOSS if this trainer has pushed, and no call has told it of a crash since.
+  absl::Status CheckForLoss();
 
  private:
+  // How far one try of a push has got.
+  struct Delivery {
+    bool sent = false;
+    // It was applied, and its outputs are still to be pulled.
+    bool unread = false;
+  };
+
   // The handles of tensors that the arguments fit. With `whole`, none of them has lost data.
   template <typename Argument>
   absl::StatusOr<Handles> Bind(absl::Span<const Argument> arguments, bool whole,
@@ -61,7 +76,7 @@ class Courier {
                         absl::Time deadline);
   void ReportStale(const Push& push, const Handles& written, const Exchange& exchange);
   absl::Status SendOnce(const Push& push, const v1::Caller& caller, absl::Time deadline,
-                        bool& unread);
+                        Delivery& delivery);
   absl::Status Explain(const Push& push, absl::Status refusal, absl::Time deadline);
 
   // The lock is not held if the deadline has passed.
@@ -69,6 +84,7 @@ class Courier {
 
   // These need the turn.
   absl::Status Deliver(Exchange& exchange, const Handles& written, Lane& lane, absl::Time deadline);
+  absl::Status ReportMissed(const Exchange& exchange, absl::Time deadline);
   absl::Status FinishPending(Lane& lane, absl::Time deadline);
 
   Session& session_;
@@ -76,10 +92,14 @@ class Courier {
   Heartbeat& heartbeat_;
   Compressor compressor_{session_.options().gradient_encoding};
   std::atomic<uint64_t> restores_ = 0;
+  // Whether it has pushed since it last asked for a loss.
+  std::atomic<bool> unchecked_ = false;
 
   // Held from the numbering of a push to its end.
   std::timed_mutex turn_;
+  Reservations reservations_{session_};
   uint64_t sequence_ = 0;
+
   uint64_t refused_ = 0;
   uint64_t stale_pushes_ = 0;
   std::optional<Exchange> pending_;

@@ -67,15 +67,21 @@ class Creation {
   }
 
   absl::Status Upload(const Response& response) {
-    // Sent in rounds, with the claim renewed in between.
-    constexpr uint64_t kRoundBytes = uint64_t{32} << 20;
+    // Sent in rounds, with the claim renewed in between. They grow only while they are quick, or a
+    // slow link would outlast the claim.
+    constexpr uint64_t kMostRoundBytes = uint64_t{32} << 20;
+    uint64_t round_bytes = 4 * kBlockBytes;
     const Lanes::Lease lane = lanes_.Take();
     v1::Caller caller = session_.caller();
     caller.clear_loss_seen();  // A loss is for the trainer's next push or pull to report.
     std::optional<Packer> packer;
     uint64_t bytes = 0;
     const auto send = [&]() -> absl::Status {
+      const absl::Time start = Now();
       if (packer) RETURN_IF_ERROR(lane->streams.Run(packer->exchange(), deadline_));
+      round_bytes = Now() - start < absl::Seconds(1) ? std::min(2 * round_bytes, kMostRoundBytes)
+                                                     : round_bytes / 2;
+      round_bytes = std::max<uint64_t>(round_bytes, kBlockBytes);
       packer.reset();
       bytes = 0;
       return Now() - renewed_ < absl::Seconds(1) ? absl::OkStatus()
@@ -90,7 +96,7 @@ class Creation {
         if (!packer) packer.emplace(session_, caller, v1::PushRequest::INITIAL, lane->scratch);
         packer->AddBlock(handle, block, tensors_[i].values.bytes.data());
         bytes += handle.spec.layout.BlockBytes(block);
-        if (bytes >= kRoundBytes) RETURN_IF_ERROR(send());
+        if (bytes >= round_bytes) RETURN_IF_ERROR(send());
       }
     }
     return send();

@@ -51,7 +51,8 @@ struct Exchange {
     // What the shard last said that the request waits for.
     std::string waiting;
     uint64_t rows_skipped = 0;
-    uint64_t bytes_unbuffered = 0;
+    // What its rounds will buffer, as ReserveRequest counts it.
+    uint64_t buffered_bytes = 0;
   };
 
   explicit Exchange(MapPtr divided_by) : map(std::move(divided_by)), shards(map->shards()) {}
@@ -79,6 +80,8 @@ struct Exchange {
   std::vector<Shard> shards;
   // Some output was not filled, though its message was applied.
   bool unread = false;
+  // Some shard has crashed during the push, and lacks its share.
+  bool missed = false;
   // Some shard has taken a message, or may have.
   bool may_have_begun = false;
   // The lowest that any piece of each output has had.

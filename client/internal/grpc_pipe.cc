@@ -12,6 +12,7 @@
 #include "grpcpp/impl/proto_utils.h"
 #include "proto/connection.h"
 #include "proto/cords.h"
+#include "proto/limits.h"
 #include "proto/transport.h"
 
 namespace paramd::internal {
@@ -115,7 +116,12 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
       lent_ += lent;
       news_.writing = true;
     }
-    StartWrite(&outgoing_);
+    const size_t bytes = outgoing_.ByteSizeLong();
+    announcing_ = bytes > kFreeMessageBytes;
+    if (!announcing_) return StartWrite(&outgoing_);
+    announcement_.mutable_room()->set_request_bytes(static_cast<uint32_t>(bytes));
+    announcement_.mutable_room()->set_reply_bytes(static_cast<uint32_t>(message.OutputBytes()));
+    StartWrite(&announcement_);
   }
 
   void ReleaseHold() {
@@ -130,6 +136,7 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   }
 
   void OnWriteDone(bool ok) override {
+    if (std::exchange(announcing_, false) && ok) return StartWrite(&outgoing_);
     // After a failure the read ends too, and nothing more may be written.
     Tell([&](News& news) {
       news.writing = false;
@@ -163,6 +170,9 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   bool ended_ ABSL_GUARDED_BY(mu_) = false;
   int lent_ ABSL_GUARDED_BY(mu_) = 0;
   v1::ExchangeRequest outgoing_;
+  // While it is being written, `outgoing_` comes next.
+  v1::ExchangeRequest announcement_;
+  bool announcing_ = false;
 };
 
 }  // namespace

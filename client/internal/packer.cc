@@ -104,6 +104,13 @@ v1::Piece& Packer::AddPush(const Handle& handle, Message& message, size_t bytes)
   return piece;
 }
 
+void Packer::CountBuffered(const Handle& handle, const Message& message, size_t bytes) {
+  if (kind_ != v1::PushRequest::GRADIENT || handle.spec.mode().kind() != v1::Mode::SYNC) return;
+  // A shard keeps rows in pieces of a block's size at most, which are at least half full.
+  const size_t pieces = handle.spec.layout.is_table() ? 1 + (2 * bytes / kBlockBytes) : 1;
+  exchange_.shards[message.shard].buffered_bytes += bytes + (pieces * kPieceOverheadBytes);
+}
+
 v1::Piece& Packer::AddPull(const Handle& handle, Message& message) const {
   message.reads.push_back(reads_.size() - 1);
   v1::Piece& piece = kind_ ? *message.request->mutable_push()->add_pull()
@@ -133,6 +140,7 @@ void Packer::AddBlock(const Handle& handle, uint64_t block, const std::byte* val
   const size_t bytes = handle.spec.BlockBytes(block, with_state);
   Message& message = Room(ShardOf(layout, block), bytes);
   v1::Piece& piece = AddPush(handle, message, EncodedBytes(encoding, bytes));
+  CountBuffered(handle, message, bytes);
   if (with_state) {
     AppendState(handle.spec, block, values, message.operands);
   } else {
@@ -156,6 +164,7 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, const Outp
   if (operand.ids == nullptr) return;
   ForEachRun(layout, *operand.ids, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
     v1::Piece& piece = AddPush(handle, message, EncodedBytes(operand.encoding, bytes));
+    CountBuffered(handle, message, bytes + AsBytes(ids).size());
     piece.set_encoding(operand.encoding);
     message.operands.push_back(
         operand.values.subspan(EncodedBytes(operand.encoding, offset), piece.size()));

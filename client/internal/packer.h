@@ -68,6 +68,7 @@ class Packer {
   const Map& map() const { return *exchange_.map; }
   uint32_t ShardOf(const Layout& layout, uint64_t block) const;
   static v1::Piece& AddPush(const Handle& handle, Message& message, size_t bytes);
+  void CountBuffered(const Handle& handle, const Message& message, size_t bytes);
   v1::Piece& AddPull(const Handle& handle, Message& message) const;
   // Calls `add(message, ids, offset, bytes)` for each run of rows that fits in a message.
   template <typename Adder>

@@ -39,7 +39,8 @@ absl::Status Retry(absl::FunctionRef<absl::Status(std::string& label)> attempt, 
     absl::Status status = attempt(label);
     if (absl::IsUnimplemented(status)) {
       return absl::FailedPreconditionError(absl::StrFormat(
-          "%s is no paramd that speaks protocol version %d", label, kProtocolVersion));
+          "%s is no paramd that speaks protocol version %d, or is older than this client", label,
+          kProtocolVersion));
     }
     if (absl::IsDeadlineExceeded(status)) continue;
     if (!absl::IsUnavailable(status)) return status;
@@ -315,16 +316,19 @@ void Session::ForgetAll() {
   handles_.clear();
 }
 
-bool Session::LearnOfLoss(const v1::Caller& caller, absl::Time deadline) {
-  const auto cluster =
-      Call<v1::Cluster>(kLeader, "Paramd/GetCluster", v1::GetClusterRequest(), deadline);
+absl::Status Session::CheckForLoss(absl::Time deadline) {
+  ASSIGN_OR_RETURN(const auto cluster, Call<v1::Cluster>(kLeader, "Paramd/GetCluster",
+                                                         v1::GetClusterRequest(), deadline));
   const absl::MutexLock lock(mu_);
-  if (!cluster.ok() || cluster->loss().number() <= caller_.loss_seen()) {
-    return caller_.loss_seen() != caller.loss_seen();
-  }
-  caller_.set_loss_seen(cluster->loss().number());
+  if (cluster.loss().number() <= caller_.loss_seen()) return absl::OkStatus();
+  caller_.set_loss_seen(cluster.loss().number());
   handles_.clear();
-  return false;
+  return LossError(cluster.loss().description());
+}
+
+bool Session::LearnOfLoss(const v1::Caller& caller, absl::Time deadline) {
+  return !absl::IsDataLoss(CheckForLoss(deadline)) &&
+         this->caller().loss_seen() != caller.loss_seen();
 }
 
 }  // namespace paramd::internal

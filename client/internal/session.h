@@ -121,6 +121,10 @@ class Session {
   // Forgets those of the names that now have another shape or type.
   absl::Status Refresh(absl::Span<const std::string_view> names, absl::Time deadline);
 
+  // Asks the leader. DATA_LOSS, once, if the job has had a loss that this client has not been told
+  // of.
+  absl::Status CheckForLoss(absl::Time deadline);
+
   // After a DATA_LOSS for a call made as `caller`: learns of the loss, if that was the reason.
   // Returns true if another call has reported it meanwhile, so that this one should try again.
   bool LearnOfLoss(const v1::Caller& caller, absl::Time deadline);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <future>
+#include <ranges>
 
 #include "absl/time/clock.h"
 #include "proto/clock.h"
 #include "proto/link.h"
+#include "proto/placement.h"
 
 namespace paramd::internal {
 namespace {
@@ -14,7 +16,7 @@ constexpr absl::Duration kPatience = absl::Seconds(2);
 
 uint64_t MapVersion(const v1::ShardStatus& status) { return status.pool().map().version(); }
 
-// One answer for each shard that `first` knows. If it is a primary, its standby's comes last.
+// One answer for each shard that `first` knows. Those of the standbys and spares follow.
 std::vector<v1::ShardStatus> AskAround(const v1::ShardStatus& first,
                                        const v1::StatusRequest& request,
                                        const Credentials& credentials) {
@@ -33,10 +35,12 @@ std::vector<v1::ShardStatus> AskAround(const v1::ShardStatus& first,
                           : std::async(std::launch::async, ask, primary, kPatience));
     ++shard;
   }
+  std::vector<v1::Process> others(first.pool().spares().begin(), first.pool().spares().end());
   for (const v1::Seat& seat : first.pool().map().seats()) {
-    if (seat.has_standby() && seat.primary().address() == first.pool().address())
-      asked.push_back(std::async(std::launch::async, ask, seat.standby().address(), kPatience / 4));
+    if (seat.has_standby()) others.push_back(seat.standby());
   }
+  for (const v1::Process& other : others)
+    asked.push_back(std::async(std::launch::async, ask, other.address(), kPatience / 2));
   std::vector<v1::ShardStatus> answers(asked.size());
   std::ranges::transform(asked, answers.begin(), &std::future<v1::ShardStatus>::get);
   return answers;
@@ -52,6 +56,11 @@ std::vector<v1::ShardStatus> Survey(v1::ShardStatus first, const v1::StatusReque
       newest->pool().map().cluster() == first.pool().map().cluster()) {
     first = *newest;
     statuses = AskAround(first, request, credentials);
+  }
+  for (const v1::ShardStatus& other : statuses | std::views::drop(first.shards_size())) {
+    const bool follows = other.state() == v1::ShardStatus::STANDBY &&
+                         std::cmp_less(other.shard(), first.shards_size());
+    statuses[follows ? other.shard() : kLeader].mutable_problems()->MergeFrom(other.problems());
   }
   statuses.resize(first.shards_size());
   for (uint32_t shard = 0; v1::ShardStatus& status : statuses) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -19,6 +20,8 @@ struct Place {
   Safetensors::Tensor* ids = nullptr;
   uint64_t steps = 0;
   uint64_t rows_written = 0;
+  // The indexes of the places of its second names, which get the same values.
+  std::vector<size_t> aliases;
 };
 
 absl::StatusOr<Safetensors::Tensor*> AddTensor(Safetensors& file, const std::string& name,
@@ -30,19 +33,42 @@ absl::StatusOr<Safetensors::Tensor*> AddTensor(Safetensors& file, const std::str
       absl::StrCat("the file would need the name ", Quoted(name), " for two things"));
 }
 
-absl::StatusOr<Place> AddPlace(const v1::Definition& definition, uint64_t rows, Safetensors& file) {
+absl::StatusOr<Place> AddPlace(const v1::Definition& definition, const std::string& name,
+                               uint64_t rows, Safetensors& file) {
   ASSIGN_OR_RETURN(Spec spec, Spec::Create(definition));
   Place place{std::move(spec)};
-  file.metadata[absl::StrCat(kDefinitionPrefix, definition.name())] = OneLine(definition);
-  if (place.spec.is_alias()) return place;
   std::vector<uint64_t> shape(definition.shape().begin(), definition.shape().end());
   if (definition.has_dim()) {
     shape = {rows, definition.dim()};
-    ASSIGN_OR_RETURN(place.ids, AddTensor(file, absl::StrCat(definition.name(), kIdsSuffix),
-                                          v1::UINT64, {rows}));
+    ASSIGN_OR_RETURN(place.ids,
+                     AddTensor(file, absl::StrCat(name, kIdsSuffix), v1::UINT64, {rows}));
   }
-  ASSIGN_OR_RETURN(place.values, AddTensor(file, definition.name(), definition.type(), shape));
+  ASSIGN_OR_RETURN(place.values, AddTensor(file, name, definition.type(), shape));
   return place;
+}
+
+// Tied weights go under each of their names, because a loader may ask for any of them.
+absl::StatusOr<std::vector<Place>> AddPlaces(const v1::StreamHeader& header,
+                                             const std::vector<uint64_t>& rows, Safetensors& file) {
+  std::map<std::string_view, int> indexes;
+  for (int i = 0; i < header.tensors_size(); ++i)
+    indexes[header.tensors(i).info().definition().name()] = i;
+  std::vector<Place> places;
+  std::vector<std::pair<int, int>> ties;
+  for (int i = 0; i < header.tensors_size(); ++i) {
+    const v1::Definition& definition = header.tensors(i).info().definition();
+    const auto shared = indexes.find(definition.shares());
+    const int holder = shared == indexes.end() ? i : shared->second;
+    const v1::TensorInfo& held = header.tensors(holder).info();
+    ASSIGN_OR_RETURN(Place place,
+                     AddPlace(held.definition(), definition.name(), rows[holder], file));
+    file.metadata[absl::StrCat(kDefinitionPrefix, definition.name())] = OneLine(definition);
+    place.steps = held.step();
+    places.push_back(std::move(place));
+    if (holder != i) ties.emplace_back(holder, i);
+  }
+  for (const auto& [holder, alias] : ties) places[holder].aliases.push_back(alias);
+  return places;
 }
 
 absl::Status WritePage(Place& place, uint32_t block, Bytes page, AtomicFile& out) {
@@ -86,12 +112,9 @@ absl::Status ExportWeights(const v1::Manifest& snapshot,
     for (int i = 0; i < header.tensors_size(); ++i) rows[i] += header.tensors(i).info().rows();
   }
   Safetensors file;
-  std::vector<Place> places;
-  for (int i = 0; i < header.tensors_size(); ++i) {
-    ASSIGN_OR_RETURN(Place place, AddPlace(header.tensors(i).info().definition(), rows[i], file));
-    place.steps = header.tensors(i).info().step();
-    places.push_back(std::move(place));
-  }
+  // transformers and accelerate refuse a file without this.
+  file.metadata["format"] = "pt";
+  ASSIGN_OR_RETURN(std::vector<Place> places, AddPlaces(header, rows, file));
   RETURN_IF_ERROR(out.WriteAt(0, AsBytes(file.Lay())));
   for (int part = 0; part < snapshot.parts_size(); ++part) {
     RecordReader& reader = readers[part];
@@ -102,8 +125,11 @@ absl::Status ExportWeights(const v1::Manifest& snapshot,
                                     return absl::OkStatus();
                                   if (page.header.tensor >= places.size())
                                     return reader.Damaged("a page is of no tensor");
-                                  return WritePage(places[page.header.tensor], page.header.block,
-                                                   bytes, out);
+                                  Place& place = places[page.header.tensor];
+                                  for (const size_t alias : place.aliases)
+                                    RETURN_IF_ERROR(
+                                        WritePage(places[alias], page.header.block, bytes, out));
+                                  return WritePage(place, page.header.block, bytes, out);
                                 }));
   }
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 // A job's weights as a safetensors file. A dense parameter is one tensor. A table is two: NAME, its
-// stored rows, and NAME.ids. The metadata holds each definition under "paramd:NAME".
+// stored rows, and NAME.ids. The metadata holds each definition under "paramd:NAME". A second
+// name has a copy of its tensor.
 
 #ifndef PARAMD_CLIENT_INTERNAL_WEIGHTS_FILE_H_
 #define PARAMD_CLIENT_INTERNAL_WEIGHTS_FILE_H_

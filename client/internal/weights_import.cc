@@ -103,18 +103,23 @@ absl::StatusOr<std::vector<Item>> Plan(const Safetensors& file,
     if (item.definition.has_dim() && ids != file.tensors.end())
       id_lists.insert(item.ids = &ids->second);
     RETURN_IF_ERROR(CheckFit(item));
+    // An export repeats a tensor's values under its second names.
+    if (file.metadata.contains(absl::StrCat(kDefinitionPrefix, name))) {
+      ASSIGN_OR_RETURN(const v1::Definition in_file, Define(file, name, options));
+      if (file.tensors.contains(in_file.shares()) && in_file.shares() == item.definition.shares())
+        items.pop_back();
+    }
   }
   return items;
 }
 
-// Second names have a definition in the file, and no tensor.
+// Second names have a definition in the file, with or without a tensor.
 absl::StatusOr<std::vector<NewTensor>> NewAliases(const Safetensors& file,
                                                   const std::vector<v1::TensorInfo>& present) {
   std::vector<NewTensor> aliases;
   for (const auto& [key, text] : file.metadata) {
     if (!key.starts_with(kDefinitionPrefix)) continue;
     const std::string name = key.substr(kDefinitionPrefix.size());
-    if (file.tensors.contains(name)) continue;
     ASSIGN_OR_RETURN(v1::Definition definition, Define(file, name, {}));
     const auto same_name = [&](const v1::TensorInfo& info) {
       return info.definition().name() == name;

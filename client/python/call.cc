@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/python/errors.h"
@@ -22,6 +23,16 @@ Shape ShapeFor(const v1::Definition& definition, Shape of_ids) {
 bool Matches(const Shape& given, const Shape& wanted, bool is_table) {
   return given == wanted || given.size() <= 1 ||
          (is_table && given.size() == 2 && given[1] == wanted.back());
+}
+
+// float() would also read text, in Python's own way.
+double Rate(nb::handle lr) {
+  const double rate = PyFloat_AsDouble(lr.ptr());
+  if (rate != -1 || PyErr_Occurred() == nullptr) return rate;
+  PyErr_Clear();
+  Check(absl::InvalidArgumentError(absl::StrFormat(
+      "lr must be a number or a dict of numbers, not %s", nb::inst_name(lr).c_str())));
+  return 0;
 }
 
 }  // namespace
@@ -94,22 +105,45 @@ bool Call::Bind(const nb::dict& given_inputs, const nb::dict& given_outputs, boo
 void Call::SetOptions(nb::handle lr, uint64_t samples, nb::handle record) {
   options.samples = samples;
   if (!record.is_none()) {
-    const auto bytes = nb::cast<nb::bytes>(record);
+    if (PyObject_CheckBuffer(record.ptr()) == 0) {
+      Check(absl::InvalidArgumentError(
+          absl::StrFormat("record must be bytes, not %s; text has an encode method",
+                          nb::inst_name(record).c_str())));
+    }
+    const nb::bytes bytes(record);
     options.record.emplace(bytes.c_str(), bytes.size());
   }
-  if (nb::isinstance<nb::dict>(lr)) {
-    for (Input& input : inputs) {
-      if (PyObject* rate = PyDict_GetItemString(lr.ptr(), input.name.c_str()))
-        input.lr = nb::cast<double>(nb::float_(nb::handle(rate)));
-    }
-  } else if (!lr.is_none()) {
-    options.lr = nb::cast<double>(nb::float_(lr));
+  if (!nb::isinstance<nb::dict>(lr)) {
+    if (!lr.is_none()) options.lr = Rate(lr);
+    return;
   }
+  size_t used = 0;
+  for (Input& input : inputs) {
+    PyObject* rate = PyDict_GetItemString(lr.ptr(), input.name.c_str());
+    if (rate != nullptr) input.lr = Rate(rate);
+    used += rate != nullptr ? 1 : 0;
+  }
+  if (used == nb::len(lr)) return;
+  // One dictionary can serve pushes of different tensors, so only a name that the job lacks is
+  // wrong.
+  std::vector<std::string_view> names;
+  const auto rates = nb::steal<nb::dict>(PyDict_Copy(lr.ptr()));
+  for (const auto [name, rate] : rates) {
+    if (!nb::try_cast(name, names.emplace_back()))
+      throw nb::type_error("a tensor's name must be a str");
+  }
+  Unlocked([&] {
+    const absl::Status known = client_->Definitions(names).status();
+    return absl::IsNotFound(known)
+               ? absl::InvalidArgumentError(absl::StrCat("lr: ", known.message()))
+               : known;
+  });
 }
 
 nb::tuple Call::Finish(const absl::Status& status) {
   // Such a push was applied, and its outputs were read.
-  if (PyErr_Occurred() == nullptr && (status.ok() || absl::IsResourceExhausted(status)))
+  if (PyErr_Occurred() == nullptr &&
+      (status.ok() || (absl::IsResourceExhausted(status) && Client::WasApplied(status))))
     arrays_.Store();
   Check(status);
   nb::list stale;

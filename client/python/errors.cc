@@ -20,7 +20,8 @@ void Check(const absl::Status& status) {
   const nb::bytes message(status.message().data(), status.message().size());
   const nb::object error =
       nb::module_::import_("paramd._errors")
-          .attr("from_status")(static_cast<int>(status.code()), message, Client::IsKept(status));
+          .attr("from_status")(static_cast<int>(status.code()), message, Client::IsKept(status),
+                               Client::WasApplied(status));
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }

@@ -226,6 +226,9 @@ void AddTraining(nb::class_<Connection>& type) {
     return record ? nb::object(nb::bytes(record->data(), record->size())) : nb::none();
   });
   type.def("trainer_id", [](C self) { return self.client()->trainer_id(); });
+  type.def("finish", [](C self) {
+    if (Client::CheckProcess().ok()) self.Run([](Client& client) { return client.Finish(); });
+  });
   type.def("close", &Connection::Close);
 }
 

@@ -66,7 +66,9 @@ class RemoteBackend final : public Backend {
 
  private:
   // After a refused bucket, the rest of the batch is not sent.
-  bool BatchGoesOn() const { return early_.ok() || absl::IsResourceExhausted(early_); }
+  bool BatchGoesOn() const {
+    return early_.ok() || (absl::IsResourceExhausted(early_) && Client::WasApplied(early_));
+  }
 
   Client& client_;
   // The SYNC and BOUNDED tensors.

@@ -14,7 +14,8 @@ Path Parent(const Path& path) { return path.has_parent_path() ? path.parent_path
 }  // namespace
 
 absl::Status MakeDirectories(FileSystem& fs, const Path& path) {
-  if (fs.Exists(path)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool exists, fs.Exists(path));
+  if (exists) return absl::OkStatus();
   RETURN_IF_ERROR(MakeDirectories(fs, Parent(path)));
   RETURN_IF_ERROR(fs.MakeDirectory(path));
   return fs.SyncDirectory(Parent(path));

@@ -27,6 +27,8 @@ class Source {
   virtual uint64_t size() const = 0;
   // Fills all of `out`, or fails.
   virtual absl::Status ReadAt(uint64_t offset, MutableBytes out) const = 0;
+  // Fills as much of the front of `out` as it can without waiting for a disk, and returns how much.
+  virtual size_t ReadCached(uint64_t /*offset*/, MutableBytes /*out*/) const { return 0; }
 };
 
 class WritableFile {
@@ -55,7 +57,8 @@ class FileSystem {
   virtual absl::Status SyncDirectory(const Path& path) = 0;
   // The names in a directory, sorted. None if it does not exist.
   virtual absl::StatusOr<std::vector<std::string>> List(const Path& path) = 0;
-  virtual bool Exists(const Path& path) = 0;
+  // A disk that cannot tell gives an error, because recovery acts on a file being absent.
+  virtual absl::StatusOr<bool> Exists(const Path& path) = 0;
   virtual absl::StatusOr<uint64_t> FreeBytes(const Path& path) = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -60,6 +61,12 @@ class LocalSource final : public Source {
     return absl::OkStatus();
   }
 
+  size_t ReadCached(uint64_t offset, MutableBytes out) const override {
+    const iovec into{out.data(), out.size()};
+    return std::max<ssize_t>(preadv2(fd_.get(), &into, 1, static_cast<off_t>(offset), RWF_NOWAIT),
+                             0);
+  }
+
  private:
   const Descriptor fd_;
   const Path path_;
@@ -79,18 +86,26 @@ class LocalWritableFile final : public WritableFile {
       bytes.remove_prefix(written);
       offset += written;
     }
-    if (unflushed_ >= kFlushBytes) {
-      // Lets the disk work while more is written. Only a hint: Sync reports any error.
-      sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-      unflushed_ = 0;
-    }
-    return absl::OkStatus();
+    return unflushed_ < kFlushBytes ? absl::OkStatus() : Flush(offset);
   }
 
   absl::Status Sync() override { return Checked(fsync(fd_.get()), "sync", path_); }
 
  private:
   static constexpr size_t kFlushBytes = size_t{16} << 20;
+  static constexpr uint64_t kBacklogBytes = 4 * kFlushBytes;
+
+  // Lets the disk work while more is written, and waits for what lies far behind `end`. Otherwise
+  // Sync could find gigabytes to write, and a slow disk would look like one that hangs.
+  absl::Status Flush(uint64_t end) {
+    unflushed_ = 0;
+    sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    if (end <= kBacklogBytes) return absl::OkStatus();
+    const int result = sync_file_range(fd_.get(), 0, static_cast<off_t>(end - kBacklogBytes),
+                                       SYNC_FILE_RANGE_WAIT_BEFORE);
+    // The kernel reports a failed write once, so Sync would not see it again.
+    return result < 0 && errno == ENOSYS ? absl::OkStatus() : Checked(result, "write", path_);
+  }
 
   const Descriptor fd_;
   const Path path_;
@@ -148,7 +163,11 @@ class LocalFileSystem final : public FileSystem {
     return names;
   }
 
-  bool Exists(const Path& path) override { return access(path.c_str(), F_OK) == 0; }
+  absl::StatusOr<bool> Exists(const Path& path) override {
+    if (access(path.c_str(), F_OK) == 0) return true;
+    if (errno == ENOENT || errno == ENOTDIR) return false;
+    return Outcome(errno, "look for", path);
+  }
 
   absl::StatusOr<uint64_t> FreeBytes(const Path& path) override {
     std::error_code error;

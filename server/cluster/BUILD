@@ -10,6 +10,7 @@ cc_library(
         "//proto:admin_cc",
         "//proto:peer_cc",
         "//server/access",
+        "//server/health",
         "//server/pool",
         "//server/snapshot",
     ],

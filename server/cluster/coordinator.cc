@@ -67,6 +67,18 @@ Request::Adopt NewestVerdicts(const Answers& answers) {
   return adopt;
 }
 
+// A LOAD sets step counts where other pushes add to them, so shards that took the two in different
+// orders disagree.
+void EvenCounts(const Answers& drained, Request::Act& act) {
+  std::set<std::string_view> jobs;
+  for (const v1::PeerResponse& answer : drained)
+    jobs.insert(answer.recounted().begin(), answer.recounted().end());
+  if (jobs.empty()) return;
+  for (v1::TensorState& counts : MergeTensors(drained)) {
+    if (jobs.contains(counts.job())) *act.add_counts() = std::move(counts);
+  }
+}
+
 // Leaves out what a crashed shard counts, unless all have crashed.
 Answers TrustedCounts(const Answers& drained) {
   Answers trusted(1);
@@ -168,6 +180,7 @@ absl::Status Coordinator::Gather(absl::Time deadline) {
   shards_ = placement_.shards();
   Request request;
   request.mutable_report()->set_ledger_version(ledger_.version());
+  request.mutable_report()->set_brief(true);
   ASSIGN_OR_RETURN(reports_, Ask(request, deadline));
   const auto first = std::ranges::find_if(reports_, &v1::PeerResponse::cluster);
   for (uint32_t shard = 0; shard < shards(); ++shard) {
@@ -184,6 +197,22 @@ absl::Status Coordinator::Gather(absl::Time deadline) {
     ledger_ = std::move(*report.mutable_ledger());
     for (const v1::CatalogEntry& entry : ledger_.tensors())
       generation_ = std::max(generation_, entry.generation());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Answers> Coordinator::AskForReports() {
+  Request request;
+  request.mutable_report()->set_ledger_version(ledger_.version());
+  return Ask(request, Now() + kQuickStep);
+}
+
+absl::Status Coordinator::CheckDisks() const {
+  for (uint32_t shard = 0; shard < reports_.size(); ++shard) {
+    if (reports_[shard].disk_error().empty()) continue;
+    return {
+        options_.pooled() ? absl::StatusCode::kUnavailable : absl::StatusCode::kFailedPrecondition,
+        absl::StrCat(roster_.Label(shard), ": ", reports_[shard].disk_error())};
   }
   return absl::OkStatus();
 }
@@ -319,6 +348,7 @@ absl::StatusOr<Request::Act> Coordinator::Prepare(const std::string& job, bool s
                    AskEach(drain, Now() + options_.cut.drain + (2 * kQuickStep), 0, shards()));
   ASSIGN_OR_RETURN(Request::Act act, decide(drained));
   act.set_drained(!settle);
+  if (act.counts().empty()) EvenCounts(drained, act);
   if (act.has_adopt()) {
     RETURN_IF_ERROR(Record(*act.mutable_adopt()->mutable_ledger(), /*addition=*/false));
     AddDrafts(*act.mutable_adopt());

@@ -54,6 +54,10 @@ class Coordinator {
   absl::Status Turn(std::string_view activity, absl::Time deadline,
                     absl::FunctionRef<absl::Status()> work);
 
+  // FAILED_PRECONDITION if a shard's disk was known not to work at the start of this turn. In a
+  // pool it is UNAVAILABLE, because another process may soon have that shard.
+  absl::Status CheckDisks() const;
+
   // Asks all shards at once, or only one. An error names the shard. Thread-safe.
   absl::StatusOr<Answers> Ask(const v1::PeerRequest& request, absl::Time deadline,
                               std::optional<uint32_t> only = std::nullopt);
@@ -72,8 +76,10 @@ class Coordinator {
 
   const v1::Ledger& ledger() const { return ledger_; }
   size_t ledger_bytes() const { return ledger_bytes_; }
-  // The shards' answers to Report at the start of the turn.
+  // The shards' answers to a brief Report at the start of the turn.
   const Answers& reports() const { return reports_; }
+  // Their answers to a full one now.
+  absl::StatusOr<Answers> AskForReports();
   // Rises each time the cluster is settled, which ends every save and restore under way.
   uint64_t settlings() const { return settlings_; }
   // By job and name.

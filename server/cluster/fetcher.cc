@@ -53,10 +53,11 @@ absl::Status Fetcher::FetchPart(const v1::Manifest& manifest, uint32_t part) {
   return trouble;
 }
 
-absl::Status Fetcher::Fetch(const v1::Manifest& extra) {
+absl::Status Fetcher::Fetch(const v1::PeerRequest::Fetch& request) {
   const absl::MutexLock lock(mu_);
   std::vector<v1::Manifest> manifests;
-  if (extra.id() != 0) {
+  for (const v1::Manifest& extra : request.manifests()) {
+    if (extra.id() == 0) continue;
     RETURN_IF_ERROR(CheckManifest(extra));
     RETURN_IF_ERROR(CheckPlainName("job", extra.job()));
     manifests.push_back(extra);
@@ -69,8 +70,9 @@ absl::Status Fetcher::Fetch(const v1::Manifest& extra) {
   absl::Status status;
   for (const v1::Manifest& manifest : manifests) {
     for (const uint32_t part : archive.PartsHere(manifest)) {
-      if (!archive.fs().Exists(PartPath(archive.Directory(manifest), part)))
-        status.Update(FetchPart(manifest, part));
+      ASSIGN_OR_RETURN(const bool here,
+                       archive.fs().Exists(PartPath(archive.Directory(manifest), part)));
+      if (!here) status.Update(FetchPart(manifest, part));
     }
   }
   return status;

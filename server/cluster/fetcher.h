@@ -13,9 +13,9 @@ class Fetcher {
   Fetcher(const NodeOptions& options, const Shard& shard, const Roster& roster)
       : options_(options), shard_(shard), roster_(roster) {}
 
-  // Of all snapshots in the ledger, and of `extra` if it has an id. A part that no process has is
+  // Of all snapshots in the ledger, and of those in the request. A part that no process has is
   // passed over.
-  absl::Status Fetch(const v1::Manifest& extra);
+  absl::Status Fetch(const v1::PeerRequest::Fetch& request);
 
  private:
   absl::Status FetchPart(const v1::Manifest& manifest, uint32_t part);

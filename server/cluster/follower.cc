@@ -46,6 +46,7 @@ absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerRespo
   }
   batch_ = std::max<uint64_t>(batch_, follow.batch());
   heard_ = Now();
+  required_ = follow.required();
   if (status.ok()) return status;
   const absl::MutexLock failing(mu_);
   // No other try can mend it.
@@ -57,10 +58,10 @@ void Follower::Refuse(absl::Status why) {
   refusal_ = std::move(why);
 }
 
-bool Follower::CloseIfSilent() {
+bool Follower::Close(bool in_any_case) {
   const std::unique_lock lock(work_, std::chrono::milliseconds(20));
   if (!lock || !failure().ok()) return false;
-  return closed_ = handed_over_ || Now() - heard_ > 1.5 * Journal::kFreshness;
+  return closed_ = in_any_case || handed_over_ || Now() - heard_ > 1.5 * Journal::kFreshness;
 }
 
 void Follower::Reopen() {

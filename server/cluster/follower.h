@@ -30,8 +30,8 @@ class Follower {
   // Answers every later batch with `why`, and returns once it replays none.
   void Refuse(absl::Status why);
   // Takes no batch until Reopen, provided that the journal has had its last word or been silent for
-  // a while.
-  bool CloseIfSilent();
+  // a while, or that it is to close `in_any_case`.
+  bool Close(bool in_any_case);
   void Reopen();
   // After Refuse: returns once the journal's shard no longer answers pulls.
   void AwaitStale();
@@ -39,6 +39,8 @@ class Follower {
   // Why a replay has failed. The copy is then of no use.
   absl::Status failure() const;
   bool handed_over() const { return handed_over_; }
+  // As in PeerRequest.Follow. The map may not say so yet, or not to this process.
+  bool required() const { return required_; }
 
  private:
   absl::Status Stage(const v1::Event& event);
@@ -48,6 +50,7 @@ class Follower {
   const bool stages_;
   const std::function<uint64_t()> progress_;
   std::atomic<bool> handed_over_ = false;
+  std::atomic<bool> required_ = false;
 
   // Held through a batch. It guards what follows.
   std::timed_mutex work_;

@@ -212,12 +212,13 @@ absl::Status Holdings::CheckRoom(const v1::PeerRequest::Verify& restore,
   for (const auto& [name, tensor] : tensors) {
     ASSIGN_OR_RETURN(const Spec spec, Spec::Create(tensor.first->definition()));
     needed += as_saved ? tensor.first->bytes() : Tensor::BytesNeeded(spec, served, tensor.second);
+    needed += Tensor::BookkeepingBytes(spec);
   }
   uint64_t freed = 0;
   for (const Entry& entry : jobs_.Find(restore.manifest().job()).Entries()) {
     const bool dropped =
         restore.keeps_others() ? tensors.contains(entry.name()) : entry.name().starts_with(prefix);
-    if (dropped) freed += entry.tensor->bytes();
+    if (dropped) freed += entry.tensor->bytes() + Tensor::BookkeepingBytes(entry.tensor->spec());
   }
   const MemoryBudget& budget = budget_.Of(restore.manifest().job());
   if (needed <= freed || budget.HasRoomFor(needed - freed)) return absl::OkStatus();

@@ -13,6 +13,10 @@ constexpr absl::Duration kMostSilence = absl::Seconds(2);
 // A network that is slower than this is taken for a broken one.
 constexpr double kLeastBytesPerSecond = 8e6;
 
+absl::Status WaitingForStandby() {
+  return absl::UnavailableError("the shard is waiting for its standby, or for etcd to drop it");
+}
+
 }  // namespace
 
 Journal::Journal(Network& network, const std::string& address, v1::PeerRequest envelope,
@@ -38,7 +42,9 @@ void Journal::AwaitRoom() {
   const auto has_room = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return queued_bytes_ < kQueueBytes || !bounded_;
   };
-  const absl::MutexLock lock(mu_, absl::Condition(&has_room));
+  // A lost follower makes no room. The shard then takes no new push, so the queue stays bounded.
+  const absl::MutexLock lock(mu_);
+  while (!has_room() && !IsLostLocked()) AwaitUntil(mu_, has_room, Now() + kHeartbeat);
 }
 
 void Journal::AwaitLull() {
@@ -81,11 +87,12 @@ absl::Status Journal::Flush(absl::Time deadline) {
   return done() ? absl::OkStatus() : absl::UnavailableError("it does not answer");
 }
 
-absl::Status Journal::Ask(const v1::PeerRequest& request, v1::PeerResponse& response) {
+absl::Status Journal::Ask(const v1::PeerRequest& request, v1::PeerResponse& response,
+                          absl::Time deadline) {
   v1::PeerRequest signed_request = envelope_;
   signed_request.clear_follow();
   signed_request.MergeFrom(request);
-  return asks_->Call(signed_request, absl::InfiniteFuture(), response);
+  return asks_->Call(signed_request, deadline, response);
 }
 
 void Journal::Require() {
@@ -98,17 +105,15 @@ bool Journal::required() const {
   return required_ && !verdict_;
 }
 
-absl::Status Journal::Confirm(absl::Time deadline, bool read) {
+absl::Status Journal::Confirm(absl::Time deadline) {
   const absl::MutexLock lock(mu_);
   if (!required_) return absl::OkStatus();
   // Once the journal has failed, changes are no longer appended to it.
-  const auto confirmed = [&, target = read ? 0 : appended_,
-                          now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto confirmed = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return verdict_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
   };
   wanted_ |= !confirmed();
-  if (!AwaitUntil(mu_, confirmed, deadline))
-    return absl::UnavailableError("the shard is waiting for its standby, or for etcd to drop it");
+  if (!AwaitUntil(mu_, confirmed, deadline)) return WaitingForStandby();
   return verdict_.value_or(absl::OkStatus());
 }
 
@@ -122,10 +127,19 @@ absl::Duration Journal::silence() const {
   return Now() - heard_;
 }
 
-bool Journal::IsLost() const {
+bool Journal::IsLostLocked() const {
   // One failure may only mean that this process was paused.
-  const absl::MutexLock lock(mu_);
   return !status_.ok() || (failures_ > 1 && Now() - heard_ > kMostSilence);
+}
+
+bool Journal::IsLost() const {
+  const absl::MutexLock lock(mu_);
+  return IsLostLocked();
+}
+
+absl::Status Journal::CheckFlowing() const {
+  const absl::MutexLock lock(mu_);
+  return required_ && !verdict_ && IsLostLocked() ? WaitingForStandby() : absl::OkStatus();
 }
 
 void Journal::Fail(absl::Status why) {
@@ -172,6 +186,7 @@ size_t Journal::NextBatch(v1::PeerRequest& request) {
     *follow.add_events() = std::move(event);
   }
   wanted_ &= !queue_.empty();
+  follow.set_required(required_);
   return follow.events_size();
 }
 

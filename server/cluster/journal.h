@@ -38,15 +38,16 @@ class Journal final : public Feed {
   // Waits until the follower has all that was appended.
   absl::Status Flush(absl::Time deadline);
   // Makes another call of the follower's process, for as long as the journal lasts.
-  absl::Status Ask(const v1::PeerRequest& request, v1::PeerResponse& response);
+  absl::Status Ask(const v1::PeerRequest& request, v1::PeerResponse& response,
+                   absl::Time deadline = absl::InfiniteFuture());
 
   // From now on the follower may be taken for up to date. So the journal no longer gives up on it
   // by itself, and nothing is to be acknowledged without Confirm.
   void Require();
   bool required() const;
-  // Waits until the follower has all that was appended or, for a mere `read`, has shown that it has
-  // not taken over. Or else until the journal is released.
-  absl::Status Confirm(absl::Time deadline, bool read = false);
+  // Waits until the follower has all that was appended, and has lately shown that it has not taken
+  // over. Or else until the journal is released.
+  absl::Status Confirm(absl::Time deadline);
 
   // Why it has failed, if it has.
   absl::Status status() const;
@@ -54,6 +55,9 @@ class Journal final : public Feed {
   absl::Duration silence() const;
   // The follower has failed to answer several times, and for too long.
   bool IsLost() const;
+
+  // UNAVAILABLE if the follower is required and lost, so that nothing can be acknowledged.
+  absl::Status CheckFlowing() const;
 
   // Each of these closes the journal. After Fail, Confirm still waits for one of the others.
   // Release says that nobody relies on the follower any more, and Disown that this shard is
@@ -65,6 +69,7 @@ class Journal final : public Feed {
   void Unbind();
 
  private:
+  bool IsLostLocked() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void End(absl::Status verdict);
   void Run();
   // Returns how many events it holds.

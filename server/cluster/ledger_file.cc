@@ -92,7 +92,7 @@ absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
   }
   if (!status.ok()) {
     // The rename may have been done. A decision that was called off must not turn up later.
-    if (fs_.Exists(directory_ / name))
+    if (fs_.Exists(directory_ / name).value_or(true))
       in_doubt_ = !fs_.Remove(directory_ / name).ok() || !fs_.SyncDirectory(directory_).ok();
     return status;
   }

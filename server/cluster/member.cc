@@ -11,28 +11,26 @@ namespace paramd {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
-// How long a primary that has restarted waits for a standby that is away, and has newer state.
-constexpr absl::Duration kStandbyGrace = absl::Seconds(30);
 
-v1::Process Self(const NodeOptions& options) {
+v1::Process Self(const NodeOptions& options, const Shard::Contents& contents) {
   v1::Process self;
   self.set_address(options.pool.address);
   self.set_incarnation(RandomId());
   self.set_host(options.pool.host);
   self.set_replaces(options.pool.replaces);
+  if (contents.stored) *self.mutable_stored() = *contents.stored;
   return self;
 }
 
-bool CanTakeOver(const v1::Seat& seat) { return seat.stage() != v1::Seat::SEEDING; }
-
 }  // namespace
 
-Member::Member(const NodeOptions& options, FileSystem& fs, Network& network, Registry& registry,
-               uint64_t cluster)
+Member::Member(const NodeOptions& options, Runtime& runtime, Network& network, Registry& registry,
+               const Shard::Contents& contents)
     : options_(options),
-      fs_(fs),
+      runtime_(runtime),
       network_(network),
-      pool_(registry, Self(options), cluster, [this] { doorbell_.Ring(); }) {}
+      pool_(registry, Self(options, contents), contents.cluster, runtime.problems,
+            [this] { doorbell_.Ring(); }) {}
 
 Member::~Member() {
   ended_ = true;
@@ -87,6 +85,9 @@ void Member::EndTenure() {
   ended->follower().Refuse(absl::FailedPreconditionError("it is no longer that standby"));
   ended->Halt();
   ended->shard().Retire();
+  for (const auto kind : {v1::Problem::STOP_ROOM, v1::Problem::BACKUP, v1::Problem::SNAPSHOTS,
+                          v1::Problem::STANDBY, v1::Problem::CLUSTER})
+    runtime_.problems.Forget(kind);
   spdlog::info("no longer holding shard {}", ended->index());
 }
 
@@ -97,10 +98,13 @@ std::optional<Member::Place> Member::Follow(const v1::ClusterMap& map) {
   if (tenure() != nullptr && tenure()->id() != id) EndTenure();
   if (!place) return place;
   if (tenure() == nullptr) {
+    // Its primary chose it before it heard of the stop.
+    if (stopping()) return std::nullopt;
     NodeOptions own = options_;
     own.shard = place->shard;
+    own.tenure = id;
     const absl::StatusOr<std::shared_ptr<Tenure>> opened =
-        Tenure::Open(std::move(own), fs_, network_, &pool_, id, /*standby=*/!place->primary);
+        Tenure::Open(std::move(own), runtime_, network_, &pool_, /*standby=*/!place->primary);
     if (!opened.ok()) {
       if (std::exchange(unopened_, id) != id) spdlog::critical("{}", opened.status().message());
       return std::nullopt;
@@ -116,26 +120,15 @@ std::optional<Member::Place> Member::Follow(const v1::ClusterMap& map) {
     spdlog::warn("taking over shard {}", place->shard);
     own.Promote();
   }
-  if (place->shard < map.placement().shards() && !stopping_)
+  if (place->shard < map.placement().shards() && !stopping())
     own.Start(place->seat.term(), [this] { doorbell_.Ring(); });
   const v1::Process& standby = place->seat.standby();
   if (mirror_ != nullptr && mirror_->standby().tenure() != standby.tenure()) mirror_ = nullptr;
-  if (mirror_ == nullptr && place->seat.has_standby() && !stopping_) {
+  if (mirror_ == nullptr && place->seat.has_standby()) {
     mirror_ = std::make_unique<Mirror>(own.shard(), own.roster(), place->shard, standby,
                                        [this] { doorbell_.Ring(); });
   }
   return place;
-}
-
-bool Member::MayReseat(const v1::Seat& seat, const Processes& processes) const {
-  const std::string& address = seat.primary().address();
-  if (address != options_.pool.address &&
-      (address != options_.pool.replaces || AtAddressOf(seat.primary(), processes) != nullptr))
-    return false;
-  if (!CanTakeOver(seat)) return true;
-  const v1::Process* standby = AtAddressOf(seat.standby(), processes);
-  return standby == nullptr ? Now() - watching_since_ > kStandbyGrace
-                            : !IsSame(*standby, seat.standby());
 }
 
 void Member::ActAsSpare(const Pool::View& view) {
@@ -147,40 +140,59 @@ void Member::ActAsSpare(const Pool::View& view) {
       *map.mutable_placement() = FirstPlacement(options_.pool.shards);
       return AddSeats(options_.pool.shards, processes, map).ok();
     }
-    const auto seat = std::ranges::find_if(
-        map.seats(), [&](const v1::Seat& any) { return MayReseat(any, processes); });
-    if (seat == map.seats().end()) return false;
-    Reseat(seat - map.seats().begin(), pool_.self(), map);
-    return true;
+    for (uint32_t shard = 0; std::cmp_less(shard, map.seats_size()); ++shard) {
+      if (!MayReseat(pool_.self(), shard, map.seats(static_cast<int>(shard)), processes,
+                     Now() - watching_since_))
+        continue;
+      Reseat(shard, pool_.self(), map);
+      return true;
+    }
+    return false;
   };
-  v1::ClusterMap trial = *view.map;
-  if (stopping_ || !view.error.ok()) return;
-  if (edit(trial, view.processes)) {
+  if (stopping() || !view.error.ok()) return;
+  if (v1::ClusterMap trial = *view.map; edit(trial, view.processes)) {
     pool_.Update(edit).IgnoreError();
-  } else if (Now() - watching_since_ > absl::Seconds(3)) {  // Leases take time to come back.
+  } else if (Now() - watching_since_ > kRegistrationGrace) {
     const std::string obstacle = Obstacle(*view.map, view.processes, options_.pool.shards);
     if (std::exchange(obstacle_, obstacle) != obstacle && !obstacle.empty())
       spdlog::warn("{}", obstacle);
   }
 }
 
-void Member::ActAsStandby(const Place& place, const Pool::View& view) {
+void Member::TakeOver(const Place& place, bool in_any_case,
+                      absl::FunctionRef<bool(const v1::Seat&, const Processes&)> called_for) {
   Follower& follower = tenure()->follower();
-  if (!follower.failure().ok()) {
-    DropStandby(place, follower.failure().message());
-    return;
-  }
-  const auto may_take_over = [&](const v1::Seat& seat, const Processes& processes) {
-    return CanTakeOver(seat) &&
-           (follower.handed_over() || !IsRegistered(seat.primary(), processes));
-  };
-  if (!may_take_over(place.seat, view.processes) || !follower.CloseIfSilent()) return;
+  if (!follower.Close(in_any_case)) return;
   const bool promoted = Update(place, [&](v1::ClusterMap& map, const Processes& processes) {
-    if (!may_take_over(map.seats(static_cast<int>(place.shard)), processes)) return false;
+    const v1::Seat& seat = map.seats(static_cast<int>(place.shard));
+    if (!CanTakeOver(seat) || !called_for(seat, processes)) return false;
     Promote(place.shard, map);
     return true;
   });
   if (!promoted) follower.Reopen();
+}
+
+void Member::ActAsStandby(const Place& place, const Pool::View& view) {
+  const Follower& follower = tenure()->follower();
+  if (!follower.failure().ok()) {
+    DropStandby(place, follower.failure().message());
+    return;
+  }
+  if (!CanTakeOver(place.seat)) return;
+  // The only copy takes over whatever the state of its disk. It then passes the shard on to a
+  // spare.
+  const auto is_alone = [&](const v1::Seat& seat, const Processes& processes) {
+    return follower.handed_over() || !IsRegistered(seat.primary(), processes);
+  };
+  const auto has_bad_primary = [](const v1::Seat& seat, const Processes& processes) {
+    return HasDiskError(seat.primary(), processes);
+  };
+  if (is_alone(place.seat, view.processes)) {
+    TakeOver(place, /*in_any_case=*/false, is_alone);
+  } else if (has_bad_primary(place.seat, view.processes) && view.error.ok() && disk().ok() &&
+             runtime_.CheckDisk().ok()) {
+    TakeOver(place, /*in_any_case=*/true, has_bad_primary);
+  }
 }
 
 void Member::DropStandby(const Place& place, std::string_view why) {
@@ -196,18 +208,36 @@ void Member::DropStandby(const Place& place, std::string_view why) {
   shunned_[place.seat.standby().incarnation()] = Now() + shunning_;
 }
 
+Processes Member::WithoutShunned(const Place& place, Processes processes) const {
+  // A standby that works is never given up for one that has failed, nor does a stop wait for one.
+  const bool for_good =
+      stopping() || (place.seat.has_standby() && !HasDiskError(place.seat.standby(), processes));
+  std::erase_if(processes, [&](const v1::Process& spare) {
+    const auto shunned = shunned_.find(spare.incarnation());
+    return shunned != shunned_.end() && !IsSame(spare, place.seat.standby()) &&
+           (for_good || shunned->second > Now());
+  });
+  return processes;
+}
+
 void Member::FindStandby(const Place& place, const Pool::View& view) {
-  const auto choose = [&](const v1::ClusterMap& map, Processes processes) {
-    // A standby is never given up for one that has failed.
-    std::erase_if(processes, [&](const v1::Process& spare) {
-      const auto shunned = shunned_.find(spare.incarnation());
-      return shunned != shunned_.end() && (place.seat.has_standby() || shunned->second > Now());
-    });
-    return ChooseStandby(map, processes, place.shard);
+  if (phase_ == Phase::kWriting || !view.error.ok()) return;
+  std::erase_if(shunned_, [&](const auto& shunned) {
+    return shunned.second < Now() &&
+           std::ranges::count(view.processes, shunned.first, &v1::Process::incarnation) == 0;
+  });
+  // A process that cannot keep the shard looks for a successor even if it does not serve.
+  const Shard& shard = tenure()->shard();
+  if (stopping() || !disk().ok() ? !shard.CanSeed() : !shard.WantsStandby()) return;
+  const auto choose = [&](const v1::ClusterMap& map,
+                          const Processes& processes) -> std::optional<v1::Process> {
+    // A standby on another machine is not worth delaying a stop or a takeover for.
+    if (place.seat.has_standby() && (stopping() || !disk().ok()) &&
+        !HasDiskError(place.seat.standby(), processes))
+      return std::nullopt;
+    return ChooseStandby(map, WithoutShunned(place, processes), place.shard);
   };
-  if (stopping_ || !view.error.ok() || !tenure()->shard().CanSeed() ||
-      !choose(*view.map, view.processes))
-    return;
+  if (!choose(*view.map, view.processes)) return;
   Update(place, [&](v1::ClusterMap& map, const Processes& processes) {
     const std::optional<v1::Process> chosen = choose(map, processes);
     if (chosen) SetStandby(place.shard, *chosen, map);
@@ -225,6 +255,17 @@ void Member::ActAsPrimary(const Place& place, const Pool::View& view) {
       CallOffResize(map);
       return abandoned;
     });
+  }
+  const absl::Status flowing =
+      mirror_ == nullptr ? absl::OkStatus() : mirror_->journal().CheckFlowing();
+  // While etcd works, a standby that is lost is dropped below, which is no problem.
+  if (flowing.ok() || !view.error.ok()) {
+    runtime_.problems.Set(
+        v1::Problem::STANDBY,
+        flowing.ok()
+            ? flowing
+            : absl::UnavailableError(place.seat.standby().address() +
+                                     " does not answer, and cannot be dropped without etcd"));
   }
   if (mirror_ == nullptr) {
     FindStandby(place, view);
@@ -250,7 +291,7 @@ void Member::ActAsPrimary(const Place& place, const Pool::View& view) {
 }
 
 bool Member::IsHealthy(const std::optional<Place>& place, const v1::ClusterMap& map) const {
-  if (stopping_ || map.seats().empty()) return false;
+  if (stopping() || map.seats().empty()) return false;
   if (place && place->primary) return tenure()->shard().AwaitServing(absl::InfinitePast()).ok();
   // A rolling restart goes on to the next process once this one is healthy.
   return place ? place->seat.stage() == v1::Seat::READY
@@ -262,6 +303,7 @@ bool Member::IsHealthy(const std::optional<Place>& place, const v1::ClusterMap& 
 }
 
 void Member::Tick() {
+  pool_.SetDiskError(disk().message());
   const Pool::View view = pool_.view();
   watching_since_ = view.error.ok() ? std::min(watching_since_, Now()) : absl::InfiniteFuture();
   const std::optional<Place> place = Follow(*view.map);
@@ -274,39 +316,6 @@ void Member::Tick() {
   }
   const bool healthy = IsHealthy(place, *view.map);
   if (std::exchange(healthy_, healthy) != healthy) on_health_(healthy);
-}
-
-std::optional<Member::Place> Member::AwaitRelief(absl::Duration most) {
-  for (const absl::Time limit = Now() + most;; absl::SleepFor(absl::Milliseconds(2))) {
-    const absl::MutexLock lock(tick_);
-    std::optional<Place> place = Follow(*pool_.map());
-    if (!place || !CanTakeOver(place->seat) || Now() > limit) return place;
-  }
-}
-
-absl::Status Member::Stop() {
-  std::shared_ptr<Tenure> own;
-  {
-    const absl::MutexLock lock(tick_);
-    stopping_ = true;
-    own = tenure();
-  }
-  pool_.Leave();
-  if (own == nullptr) return absl::OkStatus();
-  // A standby's primary now drops it, or else is gone, and leaves it the only copy.
-  own->follower().Refuse(absl::FailedPreconditionError("it is stopping"));
-  if (own->shard().is_standby()) AwaitRelief(absl::Seconds(4));
-  if (own->shard().is_standby()) return absl::OkStatus();
-  own->Halt();
-  const bool handed = own->shard().HandOver();
-  const std::optional<Place> place = AwaitRelief(handed ? absl::Seconds(2) : absl::ZeroDuration());
-  {
-    const absl::MutexLock lock(tick_);
-    if (place && place->seat.has_standby()) DropStandby(*place, "it has not taken over");
-    ended_ = true;
-    if (!PlaceIn(*pool_.map())) return absl::OkStatus();
-  }
-  return own->shard().Shutdown();
 }
 
 }  // namespace paramd

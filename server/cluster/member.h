@@ -5,9 +5,9 @@
 #include <memory>
 #include <thread>
 
-#include "server/cluster/doorbell.h"
 #include "server/cluster/mirror.h"
 #include "server/cluster/tenure.h"
+#include "server/health/doorbell.h"
 #include "server/pool/pool.h"
 
 namespace paramd {
@@ -16,9 +16,9 @@ namespace paramd {
 // that concern that seat: each process sees to its own. Thread-safe.
 class Member {
  public:
-  // `cluster` is that of the data directory, or 0. `options` must outlive the member.
-  Member(const NodeOptions& options, FileSystem& fs, Network& network, Registry& registry,
-         uint64_t cluster);
+  // `options` and `runtime` must outlive the member.
+  Member(const NodeOptions& options, Runtime& runtime, Network& network, Registry& registry,
+         const Shard::Contents& contents);
   ~Member();
 
   Pool& pool() { return pool_; }
@@ -29,11 +29,15 @@ class Member {
   void Start(std::function<void(bool)> on_health);
   // Has it look at once whether there is anything to do.
   void Wake() { doorbell_.Ring(); }
-  // Hands the shard to its standby. If it has none, it writes its state.
+  // Returns OK only if another process has all that this one holds, or if it is on this one's disk.
+  // member_stop.cc has the steps.
   absl::Status Stop();
 
  private:
-  // The process's own.
+  // kRunning --Stop--> kHandingOver <--> kWriting. Only the first two look for a standby.
+  enum class Phase : uint8_t { kRunning, kHandingOver, kWriting };
+
+  // The seat that the map gives this process, and its role in it.
   struct Place {
     uint32_t shard = 0;
     bool primary = false;
@@ -50,17 +54,35 @@ class Member {
   std::optional<Place> Follow(const v1::ClusterMap& map);
   void EndTenure();
   void ActAsSpare(const Pool::View& view);
-  bool MayReseat(const v1::Seat& seat, const Processes& processes) const;
+
   void ActAsStandby(const Place& place, const Pool::View& view);
+  // Makes this standby the primary, if the newest seat and processes are `called_for`.
+  void TakeOver(const Place& place, bool in_any_case,
+                absl::FunctionRef<bool(const v1::Seat&, const Processes&)> called_for);
   void ActAsPrimary(const Place& place, const Pool::View& view);
   void DropStandby(const Place& place, std::string_view why);
+  // Leaves out the spares that have failed as this shard's standby.
+  Processes WithoutShunned(const Place& place, Processes processes) const;
   void FindStandby(const Place& place, const Pool::View& view);
   bool IsHealthy(const std::optional<Place>& place, const v1::ClusterMap& map) const;
-  // Ticks until the process has lost its place, or that has become one without a standby.
+  bool stopping() const { return phase_ != Phase::kRunning; }
+  absl::Status disk() const { return runtime_.problems.Get(v1::Problem::DISK); }
+
+  // The steps of Stop, which take `tick_` themselves.
+  void SetPhase(Phase phase);
+  // Follows the map until the process has lost its place, or that has no standby which could take
+  // over, or the time is up.
   std::optional<Place> AwaitRelief(absl::Duration most);
+  void StepDownAsStandby(Tenure& own);
+  absl::Status StopAsPrimary(Tenure& own);
+  // Whether a standby is on its way, or a spare could become one.
+  bool ExpectsStandby(Tenure& own);
+  // Waits up to `patience` for a standby whose disk works, and returns whether it has taken over.
+  bool HandOver(Tenure& own, absl::Duration patience);
+  absl::Status WriteState(Tenure& own, absl::Duration disk_timeout);
 
   const NodeOptions& options_;
-  FileSystem& fs_;
+  Runtime& runtime_;
   Network& network_;
   Doorbell doorbell_;
   Pool pool_;
@@ -72,7 +94,9 @@ class Member {
   std::function<void(bool)> on_health_;
   std::optional<bool> healthy_;
   std::unique_ptr<Mirror> mirror_;
-  bool stopping_ = false;
+  Phase phase_ = Phase::kRunning;
+  // The tenure of a standby whose disk has failed a check.
+  uint64_t unfit_standby_ = 0;
   // Since when etcd has been there to show who else is.
   absl::Time watching_since_ = absl::InfiniteFuture();
   // Standbys that were dropped, by incarnation, and until when they are passed over.

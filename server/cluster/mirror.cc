@@ -1,7 +1,6 @@
 #include "server/cluster/mirror.h"
 
 #include "proto/status_macros.h"
-#include "spdlog/spdlog.h"
 
 namespace paramd {
 
@@ -21,6 +20,8 @@ Mirror::Mirror(Shard& shard, const Roster& roster, uint32_t index, const v1::Pro
 Mirror::~Mirror() {
   journal_->Release();
   ended_.Notify();
+  seeder_ = {};
+  shard_.problems().Forget(v1::Problem::STANDBY_SNAPSHOTS);
 }
 
 void Mirror::Reach(v1::Seat::Stage stage) {
@@ -45,9 +46,9 @@ absl::Status Mirror::Seed() {
        pause = std::min(2 * pause, absl::Minutes(1))) {
     v1::PeerResponse response;
     const absl::Status status = journal_->Ask(fetch, response);
+    if (!status.ok() && ended_.WaitForNotificationWithTimeout(pause)) return absl::OkStatus();
+    shard_.problems().Set(v1::Problem::STANDBY_SNAPSHOTS, Within(standby_.address(), status));
     if (status.ok()) break;
-    if (ended_.WaitForNotificationWithTimeout(pause)) return absl::OkStatus();
-    spdlog::warn("the standby {} lacks some snapshots: {}", standby_.address(), status.message());
   }
   Reach(v1::Seat::READY);
   return absl::OkStatus();

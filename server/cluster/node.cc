@@ -13,37 +13,79 @@
 
 namespace paramd {
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, FileSystem& fs,
+namespace {
+
+// Once the process is stopping, work that is under way gives up on a disk after this time.
+constexpr absl::Duration kStuckWork = absl::Seconds(2);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, Runtime& runtime,
                                                  Network& network, Registry* registry) {
-  std::unique_ptr<Node> node(new Node(std::move(options)));
+  std::unique_ptr<Node> node(new Node(std::move(options), runtime));
   const NodeOptions& kept = node->options_;
   ASSIGN_OR_RETURN(node->access_, Access::Open(kept.credentials));
-  ASSIGN_OR_RETURN(const v1::Ledger ledger, Shard::Inspect(kept, fs));
+  ASSIGN_OR_RETURN(const Shard::Contents contents, Shard::Inspect(kept, runtime));
   Pool* pool = nullptr;
   if (kept.pooled()) {
-    node->member_ = std::make_unique<Member>(kept, fs, network, *registry, ledger.cluster());
+    node->member_ = std::make_unique<Member>(kept, runtime, network, *registry, contents);
     pool = &node->member_->pool();
   } else {
-    ASSIGN_OR_RETURN(node->tenure_, Tenure::Open(kept, fs, network, pool, 0, /*standby=*/false));
+    ASSIGN_OR_RETURN(node->tenure_, Tenure::Open(kept, runtime, network, pool, /*standby=*/false));
   }
   node->roster_ = std::make_unique<Roster>(kept, network, MapSource(kept, pool));
   return node;
 }
 
-Node::~Node() = default;
+Node::~Node() {
+  if (!stopping_.HasBeenNotified()) stopping_.Notify();
+}
 
 void Node::Start(std::function<void(bool)> on_health) {
+  health_mu_.lock();
+  on_health_ = std::move(on_health);
+  health_mu_.unlock();
+  checkups_ = std::jthread([this] { RunCheckups(); });
   if (member_ != nullptr) {
-    member_->Start(std::move(on_health));
+    member_->Start([this](bool ready) { UpdateHealth(ready); });
   } else {
-    tenure_->Start(0, [on_health = std::move(on_health)] { on_health(true); });
+    tenure_->Start(0, [this] { UpdateHealth(/*ready=*/true); });
+  }
+}
+
+void Node::UpdateHealth(std::optional<bool> ready) {
+  const absl::MutexLock lock(health_mu_);
+  ready_ = ready.value_or(ready_);
+  if (on_health_)
+    on_health_(ready_ && !stopping_.HasBeenNotified() &&
+               runtime_.problems.Get(v1::Problem::DISK).ok());
+}
+
+void Node::RunCheckups() {
+  bool was_full = false;
+  while (!stopping_.WaitForNotificationWithTimeout(options_.disk_timeout / 10)) {
+    const absl::Status probed = runtime_.data.Probe();
+    const std::shared_ptr<Tenure> own = tenure();
+    const absl::Status room = own == nullptr ? absl::OkStatus() : own->shard().CheckRoomForStop();
+    for (Job* job : own == nullptr ? std::vector<Job*>() : own->shard().jobs())
+      job->ReleaseIdleRoom();
+    // A stop changes the timeout.
+    if (stopping_.HasBeenNotified()) return;
+    // A save that does not fit fills the disk for a moment, and then deletes what it has written.
+    const bool full = absl::IsResourceExhausted(probed);
+    if (std::exchange(was_full, full) || !full) runtime_.problems.Set(v1::Problem::DISK, probed);
+    runtime_.problems.Set(v1::Problem::STOP_ROOM, room);
+    UpdateHealth();
   }
 }
 
 absl::Status Node::Stop() {
-  if (member_ != nullptr) return member_->Stop();
-  tenure_->Halt();
-  return tenure_->shard().Shutdown();
+  if (!stopping_.HasBeenNotified()) stopping_.Notify();
+  UpdateHealth();
+  // Work that is stuck on a disk must not hold up the hand-over, or the write of the state.
+  for (Disk* disk : {&runtime_.data, &runtime_.backup})
+    disk->calls().SetTimeout(std::min(options_.disk_timeout, kStuckWork));
+  return member_ != nullptr ? member_->Stop() : tenure_->WriteState(options_.stop_timeout());
 }
 
 absl::Status Node::CheckPeer(const v1::PeerRequest& request) {
@@ -51,8 +93,7 @@ absl::Status Node::CheckPeer(const v1::PeerRequest& request) {
   if (!std::ranges::equal(request.shards(), options_.peers)) {
     mismatch.Update(absl::FailedPreconditionError(absl::StrFormat(
         "the --peers lists disagree: %s has %s, and the shard that called it has %s",
-        options_.pooled() ? options_.pool.address : options_.peers[options_.shard],
-        options_.pooled() ? "--etcd" : absl::StrJoin(options_.peers, ","),
+        options_.address(), options_.pooled() ? "--etcd" : absl::StrJoin(options_.peers, ","),
         request.shards().empty() ? "--etcd" : Quoted(absl::StrJoin(request.shards(), ",")))));
   }
   if (mismatch.ok()) {
@@ -72,6 +113,10 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
   RETURN_IF_ERROR(CheckPeer(request));
   if (request.has_oversee()) {
     *response.mutable_overview() = OwnOverview(/*lists=*/true);
+    return absl::OkStatus();
+  }
+  if (request.has_check_disk()) {
+    response.set_disk_error(runtime_.CheckDisk().message());
     return absl::OkStatus();
   }
   if (member_ != nullptr && request.has_map()) member_->pool().Learn(request.map());

@@ -5,11 +5,14 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <thread>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
@@ -31,8 +34,9 @@ struct Call {
 // Thread-safe. The .proto files document the calls.
 class Node {
  public:
-  // Fails if the data directory cannot be this shard's. A process of a pool needs a `registry`.
-  static absl::StatusOr<std::unique_ptr<Node>> Open(NodeOptions options, FileSystem& fs,
+  // Fails if the data directory cannot be this shard's. `runtime` must outlive the node. A process
+  // of a pool needs a `registry`.
+  static absl::StatusOr<std::unique_ptr<Node>> Open(NodeOptions options, Runtime& runtime,
                                                     Network& network, Registry* registry = nullptr);
   // Without Stop, the state is dropped as in a crash.
   ~Node();
@@ -58,6 +62,8 @@ class Node {
   absl::Status Exchange(const Call& call, const v1::ExchangeRequest& request, v1::Values& response);
   // Whether the caller may open a pipe.
   absl::Status AdmitPipe(const Call& call, const v1::Caller& caller);
+  absl::Status Reserve(const Call& call, const v1::ReserveRequest& request,
+                       v1::ReserveResponse& response);
   absl::Status Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                          v1::HeartbeatResponse& response);
 
@@ -89,6 +95,8 @@ class Node {
   absl::Status Authenticate(const Call& call);
   // This shard, or all, with the jobs that the caller may read.
   absl::StatusOr<v1::ClusterOverview> Oversee(const Call& call, bool whole_cluster);
+  MemoryBudget& memory() { return runtime_.memory; }
+
   // For the metrics. There are only a few causes.
   void CountRefusal(std::string_view cause);
 
@@ -104,7 +112,12 @@ class Node {
     Shard& shard() const { return tenure->shard(); }
   };
 
-  explicit Node(NodeOptions options) : options_(std::move(options)) {}
+  Node(NodeOptions options, Runtime& runtime) : options_(std::move(options)), runtime_(runtime) {}
+
+  // Now and then, until the node stops: probes the disk, and frees the room of idle trainers.
+  void RunCheckups();
+  // Tells `on_health_`. Without an argument, the node's place in its cluster is as it was.
+  void UpdateHealth(std::optional<bool> ready = std::nullopt);
 
   // Null for a spare.
   std::shared_ptr<Tenure> tenure() const { return member_ ? member_->tenure() : tenure_; }
@@ -120,9 +133,9 @@ class Node {
   // Logs who has done something, unless it has surely not been done.
   static absl::Status Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
                             std::string_view deed, absl::Status status);
-  // Waits for the standby, if the shard has one.
-  absl::Status Confirm(const Call& call, const Admitted& who, bool read,
-                       v1::Values& response) const;
+  // Waits for the standby, if the shard has one. A pull waits too, so that no reader sees a version
+  // which a failover could give to another push.
+  absl::Status Confirm(const Call& call, const Admitted& who, v1::Values& response) const;
   void LogOverwrite(const Call& call, const v1::PushRequest& request, const Admitted& who);
   v1::Overview OwnOverview(bool lists);
   void HideOtherJobs(const Call& call, v1::ShardStatus& status);
@@ -130,8 +143,16 @@ class Node {
   absl::Status CheckPeer(const v1::PeerRequest& request);
 
   const NodeOptions options_;
+  Runtime& runtime_;
+
+  absl::Mutex health_mu_;
+  std::function<void(bool)> on_health_ ABSL_GUARDED_BY(health_mu_);
+  // It serves, or its pool could do without any other process.
+  bool ready_ ABSL_GUARDED_BY(health_mu_) = false;
+  absl::Notification stopping_;
+
   std::unique_ptr<Access> access_;
-  // The one with etcd, and the other with --peers.
+  // Exactly one of these is set: member_ under --etcd, tenure_ under --peers.
   std::unique_ptr<Member> member_;
   std::shared_ptr<Tenure> tenure_;
   std::unique_ptr<Roster> roster_;
@@ -141,6 +162,8 @@ class Node {
   // Hashes of the callers that have assigned weights.
   absl::flat_hash_set<size_t> overwriters_ ABSL_GUARDED_BY(mu_);
   std::string last_peer_error_ ABSL_GUARDED_BY(mu_);
+
+  std::jthread checkups_;
 };
 
 }  // namespace paramd

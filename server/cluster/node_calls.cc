@@ -117,8 +117,12 @@ absl::Status Node::Create(const Call& call, const v1::CreateRequest& request,
 absl::Status Node::Remove(const Call& call, const v1::RemoveRequest& request,
                           v1::RemoveResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  return Audit(call, request.caller(), who, "removed " + Quoted(request.name()),
-               who.tenure->registrar().Remove(who.job, request, Patience(call)));
+  const int count = request.tensors_size();
+  return Audit(
+      call, request.caller(), who,
+      absl::StrCat("removed ", Quoted(count == 0 ? request.name() : request.tensors(0).name()),
+                   count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""),
+      who.tenure->registrar().Remove(who.job, request, Patience(call)));
 }
 
 absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request,
@@ -159,20 +163,21 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
       .IgnoreError();
 }
 
-absl::Status Node::Confirm(const Call& call, const Admitted& who, bool read,
-                           v1::Values& response) const {
+absl::Status Node::Confirm(const Call& call, const Admitted& who, v1::Values& response) const {
   if (member_ == nullptr) return absl::OkStatus();
   response.set_map_version(roster_->map()->version());
-  return who.shard().Confirm(Patience(call), read);
+  return who.shard().Confirm(Patience(call));
 }
 
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
+  if (const std::shared_ptr<Journal> standby = who.shard().journal())
+    RETURN_IF_ERROR(standby->CheckFlowing());
   absl::Status status =
       who.shard().job(who.job).Push(request, call.route, Patience(call), response);
   if (status.ok()) LogOverwrite(call, request, who);
   if (status.ok()) {
-    status = Confirm(call, who, /*read=*/false, response);
+    status = Confirm(call, who, response);
     // To resend this one would apply it again.
     if (request.trainer() == 0 && !status.ok())
       return absl::DeadlineExceededError(
@@ -190,7 +195,7 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
 absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   RETURN_IF_ERROR(who.shard().job(who.job).Pull(request, call.route, Patience(call), response));
-  return Confirm(call, who, /*read=*/true, response);
+  return Confirm(call, who, response);
 }
 
 absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request,
@@ -201,6 +206,17 @@ absl::Status Node::Exchange(const Call& call, const v1::ExchangeRequest& request
 
 absl::Status Node::AdmitPipe(const Call& call, const v1::Caller& caller) {
   return Admit(call, caller, Role::kReader).status();
+}
+
+absl::Status Node::Reserve(const Call& call, const v1::ReserveRequest& request,
+                           v1::ReserveResponse& /*response*/) {
+  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
+  Job& job = who.shard().job(who.job);
+  if (absl::Status status = job.Reserve(request); !absl::IsResourceExhausted(status)) return status;
+  // A cut lets the shards forget the pushes that are whole, as those of trainers that have gone.
+  who.tenure->referee().AskForReview(who.job, {}).IgnoreError();
+  job.ReleaseIdleRoom();
+  return job.Reserve(request);
 }
 
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,

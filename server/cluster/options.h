@@ -31,6 +31,9 @@ struct PoolOptions {
 
 struct NodeOptions {
   bool pooled() const { return peers.empty(); }
+  const std::string& address() const { return pooled() ? pool.address : peers[shard]; }
+  // How long a stop waits for the one disk or standby that can keep the state.
+  absl::Duration stop_timeout() const { return 15 * disk_timeout; }
   bool HasQuota(const std::string& job) const {
     return quotas.contains(job) || quotas.contains("*");
   }
@@ -39,14 +42,21 @@ struct NodeOptions {
   // none, and each Tenure has its own `shard`.
   std::vector<std::string> peers;
   uint32_t shard = 0;
+  // In a pool: the Process.tenure of this copy of the shard.
+  uint64_t tenure = 0;
   PoolOptions pool;
 
   Path data_dir;
   Path backup_dir;  // Empty for none.
   Credentials credentials;
+  // A disk hangs once one call on it has taken this long. The data directory is probed ten times as
+  // often.
+  absl::Duration disk_timeout = absl::Seconds(20);
 
-  // For weights, optimizer state and buffered gradients.
+  // For tensors, with their bookkeeping, and for trainers.
   uint64_t max_memory_bytes = 0;
+  // The most weights and optimizer state that a stored state may have, if that is more.
+  uint64_t max_load_bytes = 0;
   MemoryBudget::Quotas quotas;
   // Of each job. Past this, it forgets those that have been silent longest.
   size_t remembered_trainers = 4096;

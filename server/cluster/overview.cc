@@ -1,5 +1,6 @@
 // What the status page and the metrics show.
 
+#include <array>
 #include <future>
 #include <ranges>
 
@@ -20,7 +21,7 @@ v1::PoolStatus DescribePool(const v1::ClusterMap& map, const Pool::View& view) {
   v1::PoolStatus pool;
   *pool.mutable_map() = map;
   pool.mutable_map()->mutable_placement()->clear_slots();
-  for (const v1::Process& spare : Spares(map, view.processes)) *pool.add_spares() = spare;
+  for (const v1::Process& spare : Unseated(map, view.processes)) *pool.add_spares() = spare;
   pool.set_etcd_error(view.error.message());
   if (!map.has_resize()) return pool;
   pool.mutable_map()->mutable_resize()->mutable_target()->clear_slots();
@@ -55,10 +56,9 @@ void AddJob(Shard& shard, Job& job, bool lists, v1::Overview::Job& out) {
 v1::ShardStatus Node::Status(Tenure* own, const std::string& job) const {
   v1::ShardStatus status;
   status.set_state(v1::ShardStatus::SPARE);
-  if (own != nullptr) {
-    status = own->shard().Status(job);
-    status.set_snapshot_error(own->SnapshotFailures().first);
-  }
+  if (own != nullptr) status = own->shard().Status(job);
+  status.set_snapshot_error(runtime_.problems.Get(v1::Problem::SNAPSHOTS).message());
+  runtime_.problems.Report(options_.address(), status);
   status.set_version(kVersion);
   const MapPtr map = roster_->map();
   for (const v1::Seat& seat : map->seats() | std::views::take(map->placement().shards()))
@@ -87,7 +87,7 @@ v1::Overview Node::OwnOverview(bool lists) {
   // What a standby replays has been counted by its primary.
   if (own != nullptr && !own->shard().is_standby()) {
     for (Job* job : own->shard().jobs()) AddJob(own->shard(), *job, lists, *overview.add_jobs());
-    overview.set_snapshot_failures(own->SnapshotFailures().second);
+    overview.set_snapshot_failures(own->snapshot_failures());
   }
   const absl::MutexLock lock(mu_);
   overview.mutable_refusals()->insert(refusals_.begin(), refusals_.end());
@@ -102,8 +102,7 @@ absl::Status Node::Authenticate(const Call& call) {
 absl::StatusOr<v1::ClusterOverview> Node::Oversee(const Call& call, bool whole_cluster) {
   RETURN_IF_ERROR(Authenticate(call));
   const v1::ShardStatus known = Status(tenure().get(), "");
-  const std::string& address =
-      options_.pooled() ? options_.pool.address : options_.peers[options_.shard];
+  const std::string& address = options_.address();
   const auto own = [&] { return OwnOverview(/*lists=*/whole_cluster); };
   const auto ask = [&](uint32_t shard) {
     v1::PeerRequest request;
@@ -141,9 +140,16 @@ absl::StatusOr<v1::ClusterOverview> Node::Oversee(const Call& call, bool whole_c
 }
 
 void Node::HideOtherJobs(const Call& call, v1::ShardStatus& status) {
-  // The reason can name any job's files. Only a token for all jobs matches one without a name.
-  if (!status.snapshot_error().empty() && !access_->Check(call.token, Role::kReader, "").ok())
-    status.set_snapshot_error("the leader's log says why");
+  // Only a token for all jobs matches a job without a name.
+  if (access_->Check(call.token, Role::kReader, "").ok()) return;
+  if (!status.snapshot_error().empty()) status.set_snapshot_error("the leader's log says why");
+  for (v1::Problem& problem : *status.mutable_problems()) {
+    // These reasons can name any job's files or tensors.
+    constexpr std::array kAboutJobs = {v1::Problem::BACKUP, v1::Problem::SNAPSHOTS,
+                                       v1::Problem::STANDBY_SNAPSHOTS, v1::Problem::CLUSTER};
+    if (std::ranges::count(kAboutJobs, problem.kind()) > 0)
+      problem.set_description(Problems::Describe(problem.kind(), "the process's log says why"));
+  }
 }
 
 }  // namespace paramd

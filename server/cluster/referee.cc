@@ -8,6 +8,7 @@ namespace paramd {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(50);
+constexpr absl::Duration kPatience = absl::Seconds(10);
 
 }  // namespace
 
@@ -16,7 +17,8 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
   Job& found = shard_.job(job);
   return coordinator_.Turn("changing the members of a round", deadline, [&] {
     // One cut often serves several callers.
-    if (!in_any_case && found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
+    const bool needed = in_any_case || found.recounted();
+    if (!needed && found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
     bool in_vain = false;
     const auto decide = [&](const Answers& drained) {
       v1::PeerRequest::Act act;
@@ -35,8 +37,10 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
 }
 
 absl::Status Referee::AskForReview(const std::string& job, absl::Span<const uint64_t> overdue) {
-  const absl::Time deadline = Now() + absl::Seconds(10);
-  if (options_.shard == kLeader) return Review(job, overdue, deadline);
+  const absl::Time deadline = Now() + kPatience;
+  if (options_.shard == kLeader)
+    return Review(job, overdue, deadline, /*in_any_case=*/overdue.empty());
+
   v1::PeerRequest request;
   request.mutable_review()->set_job(job);
   request.mutable_review()->mutable_overdue()->Assign(overdue.begin(), overdue.end());
@@ -54,13 +58,19 @@ void Referee::Watch(const absl::Notification& halted) {
     // If this process was paused, trainers were not silent: it was deaf.
     const bool was_deaf = !std::exchange(watching, false) || Now() - asleep > 20 * kTick;
     failed = false;
+    const bool ticked = Now() - asleep >= kTick;
     if (!shard_.AwaitServing(absl::InfinitePast()).ok()) continue;
     for (Job* job : shard_.jobs()) {
       if (was_deaf) job->Forgive();
       const Job::Needs needs = job->Watch(/*judges=*/options_.shard == kLeader);
       watching |= needs.watching;
-      if (needs.verdict || !needs.overdue.empty())
-        failed |= !AskForReview(job->name(), needs.overdue).ok();
+      // A trainer often loads many tensors in a row. To wait for the next tick gives them one cut.
+      const bool evens = options_.shard == kLeader && job->recounted();
+      watching |= evens;
+      if (!needs.verdict && needs.overdue.empty() && !(evens && ticked)) continue;
+      failed |= !(options_.shard == kLeader ? Review(job->name(), needs.overdue, Now() + kPatience)
+                                            : AskForReview(job->name(), needs.overdue))
+                     .ok();
     }
   }
 }

@@ -28,9 +28,10 @@ class Referee {
   absl::Status Review(const std::string& job, absl::Span<const uint64_t> overdue,
                       absl::Time deadline, bool in_any_case = false);
 
- private:
+  // The same from any shard. Without `overdue` trainers, the leader makes a cut in any case.
   absl::Status AskForReview(const std::string& job, absl::Span<const uint64_t> overdue);
 
+ private:
   const NodeOptions& options_;
   Shard& shard_;
   Coordinator& coordinator_;

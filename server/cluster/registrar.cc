@@ -1,6 +1,7 @@
 #include "server/cluster/registrar.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -138,6 +139,7 @@ absl::Status Registrar::Claim(const std::string& job, const std::vector<Spec>& s
   }
   if (claimed.empty()) return absl::OkStatus();
 
+  drafting_ = true;
   const absl::StatusOr<Answers> answers = coordinator_.SendDrafts();
   for (const int i : claimed) drafts[{job, specs[i].name()}].lapses = Now() + options_.claim;
   if (!answers.ok()) {
@@ -181,32 +183,56 @@ absl::Status Registrar::Create(const std::string& job, const v1::CreateRequest& 
   });
 }
 
+absl::Status Registrar::DropLapsedDrafts() {
+  if (!drafting_) return absl::OkStatus();
+  return coordinator_.Turn("dropping lapsed claims", Now() + absl::Seconds(3), [&] {
+    auto& drafts = coordinator_.drafts();
+    const size_t lapsed =
+        std::erase_if(drafts, [](const auto& draft) { return draft.second.lapses < Now(); });
+    // With none left, this also reaches a shard that an earlier try has not.
+    if (lapsed > 0 || drafts.empty()) RETURN_IF_ERROR(coordinator_.SendDrafts().status());
+    drafting_ = !drafts.empty();
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Registrar::Remove(const std::string& job, const v1::RemoveRequest& request,
                                absl::Time deadline) {
-  return coordinator_.Turn("removing a tensor", deadline, [&] {
-    const absl::StatusOr<v1::TensorInfo> info = Describe(job, request.name());
-    if (request.generation() != 0 && (info.ok() ? info->generation() != request.generation()
-                                                : absl::IsNotFound(info.status()))) {
-      return absl::OkStatus();
+  std::map<std::string, uint64_t> wanted;
+  if (request.tensors().empty()) wanted[request.name()] = request.generation();
+  for (const v1::RemoveRequest::Tensor& tensor : request.tensors())
+    wanted[tensor.name()] = tensor.generation();
+  return coordinator_.Turn("removing tensors", deadline, [&] {
+    std::set<std::string_view> names;
+    for (const auto& [name, generation] : wanted) {
+      const absl::StatusOr<v1::TensorInfo> info = Describe(job, name);
+      const bool gone =
+          info.ok() ? info->generation() != generation : absl::IsNotFound(info.status());
+      if (generation != 0 && gone) continue;
+      RETURN_IF_ERROR(info.status());
+      names.insert(name);
     }
-    RETURN_IF_ERROR(info.status());
-    for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors()) {
-      if (entry.job() != job || entry.definition().shares() != request.name()) continue;
+    if (names.empty()) return absl::OkStatus();
+    v1::Ledger next = coordinator_.ledger();
+    auto& entries = *next.mutable_tensors();
+    entries.erase(std::remove_if(entries.begin(), entries.end(),
+                                 [&](const v1::CatalogEntry& entry) {
+                                   return entry.job() == job &&
+                                          names.contains(entry.definition().name());
+                                 }),
+                  entries.end());
+    for (const v1::CatalogEntry& entry : entries) {
+      if (entry.job() != job || !names.contains(entry.definition().shares())) continue;
       return absl::FailedPreconditionError(
-          absl::StrFormat("%s has the second name %s; remove that first", Quoted(request.name()),
-                          Quoted(entry.definition().name())));
+          absl::StrFormat("%s has the second name %s; remove that first",
+                          Quoted(entry.definition().shares()), Quoted(entry.definition().name())));
     }
-    RETURN_IF_ERROR(coordinator_
-                        .Cut(job,
-                             [&](const Answers& /*drained*/) {
-                               Act act;
-                               v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() =
-                                   coordinator_.ledger();
-                               next.mutable_tensors()->erase(Position(next, info->generation()));
-                               return act;
-                             })
-                        .status());
-    return absl::OkStatus();
+    const auto decide = [&](const Answers& /*drained*/) {
+      Act act;
+      *act.mutable_adopt()->mutable_ledger() = std::move(next);
+      return act;
+    };
+    return coordinator_.Cut(job, decide).status();
   });
 }
 

@@ -1,6 +1,7 @@
 #ifndef PARAMD_SERVER_CLUSTER_REGISTRAR_H_
 #define PARAMD_SERVER_CLUSTER_REGISTRAR_H_
 
+#include <atomic>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ class Registrar {
   absl::Status Set(const std::string& job, const v1::SetRequest& request, absl::Time deadline,
                    v1::SetResponse& response);
 
+  // Frees the tensors of creators that have fallen silent.
+  absl::Status DropLapsedDrafts();
+
  private:
   // NOT_FOUND unless it is published.
   absl::StatusOr<v1::TensorInfo> Describe(const std::string& job, const std::string& name);
@@ -41,6 +45,8 @@ class Registrar {
   const NodeOptions& options_;
   Shard& shard_;
   Coordinator& coordinator_;
+  // Whether any shard may have a draft. It spares an idle leader the turn.
+  std::atomic<bool> drafting_ = false;
 };
 
 }  // namespace paramd

@@ -146,8 +146,15 @@ absl::Status Resizer::Commit() {
     CallOffResize(map);
     return true;
   };
-  // After an error the swap may yet take effect, so nothing can go on until etcd has answered.
-  while (!pool_.Update(commit).ok()) {
+  // After an error the swap may yet take effect, so nothing can go on until etcd has answered. If
+  // it has answered that it is full, a read tells what it has done, and training need not wait for
+  // room.
+  bool in_doubt = false;
+  for (absl::Status status; !(status = pool_.Update(commit)).ok();) {
+    in_doubt |= !absl::IsResourceExhausted(status);
+    if (!in_doubt && pool_.Update([](auto&&...) { return false; }).ok())
+      return pool_.map()->placement().epoch() == target_.epoch() ? absl::OkStatus()
+                                                                 : Within("etcd", status);
     if (halted_.WaitForNotificationWithTimeout(kPause)) return Interrupted();
   }
   return committed ? absl::OkStatus() : Interrupted();
@@ -172,6 +179,7 @@ absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& 
   while (std::exchange(waits, false)) {
     // Pushes must not be held for an etcd that is known to be away.
     RETURN_IF_ERROR(Within("etcd", pool_.Update([](auto&&...) { return false; })));
+    RETURN_IF_ERROR(Within("etcd", pool_.view().error));
     const absl::Status status = coordinator_.Turn("switching to the new shards", Soon(), [&] {
       RETURN_IF_ERROR(CheckRunning());
       return coordinator_.Switch([&](const Answers& drained) {

@@ -77,10 +77,19 @@ void Saver::Abort() {
 
 absl::Status Saver::WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const {
   const std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/true, extent);
+  capture->header().set_tenure(options_.tenure);
+  // The file of the last stop is only a fallback for a crash, so it makes way if that lets this one
+  // fit. It stays if it need not go, and if even its room would not do.
+  const uint64_t needed = capture->bytes() + capture->header().ByteSizeLong();
+  const uint64_t free = archive_.fs().FreeBytes(options_.data_dir).value_or(UINT64_MAX);
+  if (free < StopBytes(needed) && free + archive_.UsedShutdownBytes() >= needed)
+    RETURN_IF_ERROR(archive_.fs().Remove(archive_.UsedShutdownFile()));
   Progress::Scope work(progress_, capture->bytes(), /*interruptible=*/false);
   RETURN_IF_ERROR(
       WriteStream(*capture, archive_.fs(), archive_.ShutdownFile(), work.on_bytes()).status());
-  return archive_.fs().Remove(archive_.UsedShutdownFile());
+  // The state is safe, and the next start does not look at this file.
+  archive_.fs().Remove(archive_.UsedShutdownFile()).IgnoreError();
+  return absl::OkStatus();
 }
 
 }  // namespace paramd

@@ -45,6 +45,12 @@ class Saver {
   // Ends the capture under way, if any, and returns once it has let go of its tensors.
   void Abort();
 
+  // The disk that a stop takes at most for so much state, with its framing and the file system's
+  // own.
+  static uint64_t StopBytes(uint64_t state_bytes) {
+    return state_bytes + (state_bytes / 128) + (uint64_t{256} << 10);
+  }
+
   absl::Status WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const;
 
  private:

@@ -21,24 +21,24 @@ constexpr absl::Duration kPatience = absl::Seconds(1);
 
 constexpr absl::Duration kStandbyPatience = absl::Seconds(30);
 
-absl::Status Stopping() { return absl::UnavailableError("the shard is stopping"); }
+// A status or a report must not wait for a disk that hangs.
+constexpr absl::Duration kGlance = absl::Milliseconds(500);
 
-void LogIfError(std::string_view what, const absl::Status& status) {
-  if (!status.ok()) spdlog::error("{}: {}", what, status.message());
-}
+absl::Status Stopping() { return absl::UnavailableError("the shard is stopping"); }
 
 }  // namespace
 
-Shard::Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, bool standby)
+Shard::Shard(const NodeOptions& options, Runtime& runtime, const Roster& roster, bool standby)
     : options_(options),
       roster_(roster),
+      runtime_(runtime),
       territory_({}),
-      budget_(options.max_memory_bytes, options.quotas),
-      jobs_({&territory_, options.shard == kLeader, options.remembered_trainers, options.cut,
-             [this] { doorbell_.Ring(); }}),
-      archive_(fs, options.data_dir, options.backup_dir, territory_, progress_),
+      budget_(runtime.memory),
+      jobs_({&budget_, &territory_, options.shard == kLeader, options.remembered_trainers,
+             options.cut, [this] { doorbell_.Ring(); }}),
+      archive_(runtime.data, runtime.backup, territory_, progress_),
       recovery_(archive_, options.shard, territory_, budget_, progress_),
-      ledger_file_(fs, options),
+      ledger_file_(runtime.data, options),
       saver_(options, archive_, progress_),
       holdings_(options, jobs_, budget_, recovery_, territory_),
       placement_(roster.map()->placement()),
@@ -48,7 +48,8 @@ Shard::Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, b
   territory_.Set(slots, slots, placement_.epoch());
 }
 
-absl::StatusOr<v1::Ledger> Shard::Inspect(const NodeOptions& options, FileSystem& fs) {
+absl::StatusOr<Shard::Contents> Shard::Inspect(const NodeOptions& options, Runtime& runtime) {
+  FileSystem& fs = runtime.data;
   constexpr std::string_view kRemedy =
       ". Nothing has been changed. Move the data directory aside, and start with an empty one. If "
       "`paramctl status` then shows lost "
@@ -61,19 +62,27 @@ absl::StatusOr<v1::Ledger> Shard::Inspect(const NodeOptions& options, FileSystem
   }
   RETURN_IF_ERROR(ledger.status());
   Progress progress;
-  const Archive archive(fs, options.data_dir, {}, Territory::Whole(), progress);
+  const Archive archive(runtime.data, runtime.backup, Territory::Whole(), progress);
   ASSIGN_OR_RETURN(const bool has_state, archive.HasState());
   if (ledger->version() == 0 && has_state) {
     return absl::DataLossError(
         absl::StrCat(options.data_dir.string(), " holds saved state but no ledger", kRemedy));
   }
   RETURN_IF_ERROR(archive.RemoveLeftovers());
-  return ledger;
+  Contents contents{.cluster = ledger->cluster()};
+  // A file that is damaged is reported when the shard loads it.
+  const absl::StatusOr<v1::StreamHeader> header = ReadStreamHeader(fs, archive.ShutdownFile());
+  if (absl::IsUnavailable(header.status())) return header.status();
+  if (header.ok() && header->tenure() != 0) {
+    contents.stored.emplace().set_shard(header->shard());
+    contents.stored->set_tenure(header->tenure());
+  }
+  return contents;
 }
 
-absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(const NodeOptions& options, FileSystem& fs,
+absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(const NodeOptions& options, Runtime& runtime,
                                                    const Roster& roster, bool standby) {
-  std::unique_ptr<Shard> shard(new Shard(options, fs, roster, standby));
+  std::unique_ptr<Shard> shard(new Shard(options, runtime, roster, standby));
   const absl::MutexLock lock(shard->mu_);
   ASSIGN_OR_RETURN(shard->ledger_, shard->ledger_file_.Read());
   return shard;
@@ -159,44 +168,68 @@ v1::ShardStatus Shard::Status(const std::string& job) {
       *status.mutable_newest_snapshot() = *newest;
   }
   status.set_backed_up(status.has_newest_snapshot() &&
-                       archive_.IsBackedUp(status.newest_snapshot()));
+                       archive_.IsBackedUp(status.newest_snapshot(), kGlance).value_or(false));
   return status;
+}
+
+absl::Status Shard::CheckRoomForStop() const {
+  const absl::StatusOr<uint64_t> free = runtime_.data.Hurried(kGlance).FreeBytes(options_.data_dir);
+  const uint64_t needed = Saver::StopBytes(budget_.data_bytes());
+  if (!free.ok() || *free >= needed) return absl::OkStatus();
+  const uint64_t room = *free + archive_.UsedShutdownBytes(kGlance);
+  if (room >= needed) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "it would write about %s to %s, which has room for %s; remove snapshots, or grow the disk",
+      HumanBytes(needed), options_.data_dir.string(), HumanBytes(room)));
+}
+
+void Shard::LogDiskError(std::string_view what, const absl::Status& status) const {
+  if (!status.ok() && runtime_.problems.Get(v1::Problem::DISK).ok())
+    spdlog::error("{}: {}", what, status.message());
 }
 
 absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
   if (state_ == State::STOPPING) return Stopping();
-  // Once a new leader has an answer, no step of the old one's may be under way.
+  // These two can come from any shard. All the others are the leader's.
+  if (request.has_follow()) return TakeSlots(request, response);
+  if (request.has_finish()) return saver_.Finish(request.serial(), response);
   if (request.term() > term_) {
+    // Once a new leader has an answer, no step of the old one's may be under way.
     const absl::MutexLock lock(control_);
-    RETURN_IF_ERROR(CheckTerm(request.term()));
+    term_ = std::max<uint64_t>(term_, request.term());
   }
+  RETURN_IF_ERROR(CheckTerm(request.term()));
   switch (request.request_case()) {
-    case Request::kFollow:
-      return TakeSlots(request, response);
     case Request::kMove:
       if (!options_.pooled()) return absl::FailedPreconditionError("the shard is in no pool");
-      RETURN_IF_ERROR(Move(request.move()));
+      RETURN_IF_ERROR(Move(request.move(), request.term()));
       return Confirm(Now() + kStandbyPatience);
     case Request::kReport:
       return Report(request.report(), response);
-    case Request::kFinish:
-      return saver_.Finish(request.serial(), response);
+
     case Request::kVerify:
       return Verify(request.verify(), response);
     case Request::kBackUp:
-      return request.back_up().drop_retired() ? archive_.DropRetiredBackups(CopyLedger())
-                                              : archive_.BackUp(CopyLedger());
+      return BackUp(request.back_up(), response);
     default:
       RETURN_IF_ERROR(Control(request, response));
       return Confirm(Now() + kStandbyPatience);
   }
 }
 
-absl::Status Shard::CheckTerm(uint64_t term) {
-  const MapPtr map = roster_.map();
-  term_ = std::max({term_.load(), term, map->seats(kLeader).term()});
-  return term == term_ ? absl::OkStatus()
-                       : absl::UnavailableError("another process has become the leader");
+absl::Status Shard::CheckTerm(uint64_t term) const {
+  return term >= std::max<uint64_t>(term_, roster_.map()->seats(kLeader).term())
+             ? absl::OkStatus()
+             : absl::UnavailableError("another process has become the leader");
+}
+
+absl::Status Shard::BackUp(const Request::BackUp& request, v1::PeerResponse& response) {
+  const v1::Ledger ledger = options_.backup_dir.empty() ? v1::Ledger() : CopyLedger();
+  if (request.drop_retired()) return archive_.DropRetiredBackups(ledger, request.retired());
+  response.set_ledger_version(options_.backup_dir.empty() ? UINT64_MAX : ledger.version());
+  absl::Status status = archive_.BackUp(ledger);
+  if (state_ != State::STOPPING) runtime_.problems.Set(v1::Problem::BACKUP, status);
+  return status;
 }
 
 Saver::Extent Shard::Extent(const SlotSet& slots) const {
@@ -237,24 +270,30 @@ absl::Status Shard::Control(const Request& request, v1::PeerResponse& response) 
 }
 
 absl::Status Shard::Report(const Request::Report& report, v1::PeerResponse& response) {
+  response.set_joining(NeedsSettling());
+  response.set_epoch(territory_.epoch());
+  response.set_memory_bytes(budget_.used());
+  if (const std::shared_ptr<Mover> present = mover()) response.set_move(present->id());
+  response.set_disk_error(runtime_.problems.Get(v1::Problem::DISK).message());
+  response.set_serial(serial_);
+  uint64_t snapshot_bytes = 0;
+  {
+    const absl::ReaderMutexLock lock(mu_);
+    if (ledger_.version() > report.ledger_version()) *response.mutable_ledger() = ledger_;
+    response.set_ledger_version(ledger_.version());
+    response.set_cluster(ledger_.cluster());
+    if (report.brief()) return absl::OkStatus();
+    snapshot_bytes = BytesPerShard(ledger_);
+  }
   for (const Job* job : jobs_.All()) {
     v1::JobState& state = *response.add_jobs();
     state.set_job(job->name());
     state.set_changes(job->changes());
   }
-  response.set_joining(NeedsSettling());
-  response.set_epoch(territory_.epoch());
-  response.set_memory_bytes(budget_.used());
-  if (const std::shared_ptr<Mover> present = mover()) response.set_move(present->id());
-  const uint64_t free = archive_.fs().FreeBytes(options_.data_dir).value_or(0);
-  const absl::ReaderMutexLock lock(mu_);
-  if (ledger_.version() > report.ledger_version()) *response.mutable_ledger() = ledger_;
-  response.set_ledger_version(ledger_.version());
-  response.set_cluster(ledger_.cluster());
-
-  response.set_serial(serial_);
-  response.set_snapshot_budget(
-      options_.snapshot_budget_bytes.value_or((free + BytesPerShard(ledger_)) / 2));
+  // A disk that does not answer is no reason to prune.
+  const absl::StatusOr<uint64_t> free = runtime_.data.Hurried(kGlance).FreeBytes(options_.data_dir);
+  response.set_snapshot_budget(options_.snapshot_budget_bytes.value_or(
+      free.ok() ? (*free + snapshot_bytes) / 2 : UINT64_MAX));
   return absl::OkStatus();
 }
 
@@ -273,7 +312,7 @@ absl::Status Shard::AdoptLedger(const Request::Adopt& adopt) {
   // The leader's copy is durable already. A full disk here must not stop training.
   absl::Status written = ledger_file_.Write(ledger, adopt.addition());
   if (!written.ok() && adopt.addition()) written = ledger_file_.Write(CopyLedger(), false);
-  LogIfError("cannot keep a copy of the ledger", written);
+  LogDiskError("cannot keep a copy of the ledger", written);
 
   const absl::Status status =
       adopt.addition() ? holdings_.Add(ledger.tensors()) : holdings_.Match(ledger, adopt.drafts());
@@ -295,8 +334,8 @@ absl::Status Shard::Adopt(const Request::Adopt& adopt, v1::PeerResponse& respons
   if (adopt.has_ledger()) RETURN_IF_ERROR(AdoptLedger(adopt));
   if (adopt.sweep()) {
     const v1::Ledger ledger = CopyLedger();
-    LogIfError("cannot tidy the snapshots", archive_.Sweep(ledger));
-    LogIfError("cannot tidy the shutdown file", recovery_.DropUsedShutdownFile(ledger));
+    LogDiskError("cannot tidy the snapshots", archive_.Sweep(ledger));
+    LogDiskError("cannot tidy the shutdown file", recovery_.DropUsedShutdownFile(ledger));
   }
   for (const v1::JobState& job : adopt.verdicts()) jobs_.Find(job.job()).Follow(job.verdict());
   for (const Job* job : adopt.has_ledger() ? jobs_.All() : std::vector<Job*>()) {
@@ -327,6 +366,7 @@ absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& respons
     if (state_ == State::JOINING && holdings_.crashed().contains(job->name()))
       job->SkipTo(elsewhere);
     RETURN_IF_ERROR(job->Drain(elsewhere, /*finish=*/!drain.settle()));
+    if (job->recounted()) response.add_recounted(job->name());
     *response.add_jobs() = job->State();
     for (const Entry& entry : job->Entries()) {
       if (entry.draft) continue;
@@ -341,11 +381,15 @@ absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& respons
 }
 
 absl::Status Shard::StartServing() {
-  if (!has_served_ && archive_.fs().Exists(archive_.ShutdownFile())) {
+  // A shard that was seeded has deleted the file, and can serve even if its disk has failed since.
+  ASSIGN_OR_RETURN(const bool resumes,
+                   has_served_ || seeded_ ? false : archive_.fs().Exists(archive_.ShutdownFile()));
+  if (resumes) {
     // Before the first push: from then on, to find this file again means a crash.
     RETURN_IF_ERROR(
         RenameDurably(archive_.fs(), archive_.ShutdownFile(), archive_.UsedShutdownFile()));
   }
+  whole_ = true;
   if (!std::exchange(has_served_, true))
     spdlog::info("serving as {}", roster_.Label(options_.shard));
   const absl::MutexLock lock(mu_);
@@ -443,6 +487,8 @@ absl::Status Shard::Shutdown() {
   // If it has handed over, the map may give it either its old slots or its new ones.
   const SlotSet slots = complete_ ? territory_.held() : territory_.served();
   if ((!has_served_ && !seeded_) || slots.none()) return absl::OkStatus();
+  // The disk may have missed a change to the ledger, and the next start keeps only what that lists.
+  RETURN_IF_ERROR(ledger_file_.Write(CopyLedger(), /*addition=*/false));
   return saver_.WriteShutdownFile(jobs_.All(), Extent(slots));
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,13 +18,14 @@
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/peer.pb.h"
-#include "server/cluster/doorbell.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/ledger_file.h"
 #include "server/cluster/mover.h"
 #include "server/cluster/options.h"
 #include "server/cluster/purger.h"
+#include "server/cluster/runtime.h"
 #include "server/cluster/saver.h"
+#include "server/health/doorbell.h"
 #include "server/snapshot/archive.h"
 #include "server/snapshot/progress.h"
 #include "server/snapshot/recovery.h"
@@ -43,11 +45,17 @@ class Shard {
  public:
   // Reads only the ledger, of a data directory that has been inspected. `options` and `roster` must
   // outlive the shard.
-  static absl::StatusOr<std::unique_ptr<Shard>> Open(const NodeOptions& options, FileSystem& fs,
+  static absl::StatusOr<std::unique_ptr<Shard>> Open(const NodeOptions& options, Runtime& runtime,
                                                      const Roster& roster, bool standby);
   ~Shard() { Retire(); }
-  // Checks a data directory, and returns its ledger.
-  static absl::StatusOr<v1::Ledger> Inspect(const NodeOptions& options, FileSystem& fs);
+  // What a data directory holds.
+  struct Contents {
+    // 0 for a new directory.
+    uint64_t cluster = 0;
+    std::optional<v1::StoredCopy> stored;
+  };
+  // Checks a data directory, and tidies it.
+  static absl::StatusOr<Contents> Inspect(const NodeOptions& options, Runtime& runtime);
 
   // Waits until the shard serves. The error says what it is waiting for.
   absl::Status AwaitServing(absl::Time deadline) const;
@@ -63,12 +71,15 @@ class Shard {
   std::vector<Job*> jobs() { return jobs_.All(); }
   // Rings when a team may need a verdict.
   Doorbell& doorbell() { return doorbell_; }
+  Problems& problems() { return runtime_.problems; }
   MemoryBudget& budget() { return budget_; }
   Progress& progress() { return progress_; }
   const Archive& archive() const { return archive_; }
   LedgerFile& ledger_file() { return ledger_file_; }
   void ReadLedger(absl::FunctionRef<void(const v1::Ledger&)> read) const;
   v1::ShardStatus Status(const std::string& job);
+  // RESOURCE_EXHAUSTED if the disk could not take the state that a stop writes.
+  absl::Status CheckRoomForStop() const;
 
   // Answers any request of the leader.
   absl::Status Handle(const v1::PeerRequest& request, v1::PeerResponse& response);
@@ -76,8 +87,11 @@ class Shard {
   // To the standby, if there is or was one.
   std::shared_ptr<Journal> journal() const;
   // As Journal::Confirm. Nothing that the shard has done may be answered for without it.
-  absl::Status Confirm(absl::Time deadline, bool read = false) const;
-  bool CanSeed() const;
+  absl::Status Confirm(absl::Time deadline) const;
+  // Whether it serves, or is being filled by a resize.
+  bool WantsStandby() const;
+  // That, or else it has the whole shard without serving it, and could pass it on.
+  bool CanSeed() const { return WantsStandby() || whole_; }
   // Starts the journal with all but the stored pages. False if this is not the moment.
   bool TryToAttach(const std::shared_ptr<Journal>& standby);
   // After Interrupt: returns whether the standby has everything, and knows that it is to take over.
@@ -97,7 +111,7 @@ class Shard {
  private:
   using Request = v1::PeerRequest;
 
-  Shard(const NodeOptions& options, FileSystem& fs, const Roster& roster, bool standby);
+  Shard(const NodeOptions& options, Runtime& runtime, const Roster& roster, bool standby);
 
   absl::Status Control(const Request& request, v1::PeerResponse& response);
   absl::Status Report(const Request::Report& report, v1::PeerResponse& response);
@@ -114,7 +128,10 @@ class Shard {
   absl::Status StartServing() ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
   absl::Status Verify(const Request::Verify& verify, v1::PeerResponse& response);
   // Refuses a leader that has been replaced.
-  absl::Status CheckTerm(uint64_t term) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
+  absl::Status CheckTerm(uint64_t term) const;
+  absl::Status BackUp(const Request::BackUp& request, v1::PeerResponse& response);
+  // For work that can wait until the disk is mended.
+  void LogDiskError(std::string_view what, const absl::Status& status) const;
   Saver::Extent Extent(const SlotSet& slots) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
 
   // Tells the standby, if there is one. It comes before the deed, and so before any push that
@@ -125,7 +142,7 @@ class Shard {
   absl::Status ReplayAdopt(const Request::Adopt& adopt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
 
   std::shared_ptr<Mover> mover() const;
-  absl::Status Move(const Request::Move& move);
+  absl::Status Move(const Request::Move& move, uint64_t term);
   absl::Status Expect(const Request::Move& move) ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
   absl::Status MoveLocked(const Request::Move& move, Mover& present)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(control_);
@@ -143,8 +160,9 @@ class Shard {
 
   const NodeOptions& options_;
   const Roster& roster_;
+  Runtime& runtime_;
   Territory territory_;
-  MemoryBudget budget_;
+  MemoryBudget& budget_;
   Progress progress_;
   Doorbell doorbell_;
   Jobs jobs_;
@@ -172,6 +190,8 @@ class Shard {
   std::atomic<uint64_t> serial_ = 0;
   std::atomic<bool> standby_;
   std::atomic<bool> has_journal_ = false;
+  // It has served, or has taken over.
+  std::atomic<bool> whole_ = false;
 
   mutable absl::Mutex mu_;
   std::atomic<v1::ShardStatus::State> state_;  // Changed under mu_.

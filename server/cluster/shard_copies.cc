@@ -39,12 +39,12 @@ void Shard::Record(absl::FunctionRef<void(v1::Event&)> fill) const {
   standby->Append(std::move(event));
 }
 
-absl::Status Shard::Confirm(absl::Time deadline, bool read) const {
+absl::Status Shard::Confirm(absl::Time deadline) const {
   const std::shared_ptr<Journal> standby = journal();
-  return standby == nullptr ? absl::OkStatus() : standby->Confirm(deadline, read);
+  return standby == nullptr ? absl::OkStatus() : standby->Confirm(deadline);
 }
 
-bool Shard::CanSeed() const {
+bool Shard::WantsStandby() const {
   return state_ == State::SERVING || (state_ == State::JOINING && mover() != nullptr);
 }
 
@@ -77,7 +77,10 @@ bool Shard::HandOver() {
 }
 
 void Shard::Promote() {
+  // The last primary may have shown a reader some of a push that this copy will never get.
+  for (Job* job : jobs_.All()) job->BlurVersions();
   const absl::MutexLock lock(mu_);
+  whole_ = true;
   standby_ = false;
   obstacle_ = absl::UnavailableError("it has just taken over");
   if (state_ == State::STANDBY) state_ = State::JOINING;
@@ -227,7 +230,7 @@ absl::Status Shard::MoveLocked(const Request::Move& move, Mover& present) {
   }
 }
 
-absl::Status Shard::Move(const Request::Move& move) {
+absl::Status Shard::Move(const Request::Move& move, uint64_t term) {
   if (move.step() == Request::Move::TIDY) {
     purger_.Await(/*hurry=*/false);
     return absl::OkStatus();
@@ -236,6 +239,7 @@ absl::Status Shard::Move(const Request::Move& move) {
   {
     const absl::MutexLock lock(control_);
     if (state_ == State::STOPPING) return absl::UnavailableError("the shard is stopping");
+    RETURN_IF_ERROR(CheckTerm(term));
     if (move.step() == Request::Move::EXPECT) return Expect(move);
     present = mover();
     if (present == nullptr || present->id() != move.id())

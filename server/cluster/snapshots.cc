@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/clock.h"
@@ -22,13 +24,17 @@ using Act = v1::PeerRequest::Act;
 // For the turns that follow long work, when the caller's deadline may be far off or past.
 absl::Time Soon() { return Now() + absl::Seconds(30); }
 
-uint64_t Changes(const Answers& answers, const std::string& job) {
-  uint64_t changes = 0;
+// By job, the sum of the shards' counts of changes.
+std::map<std::string, uint64_t> Changes(const Answers& answers) {
+  std::map<std::string, uint64_t> changes;
   for (const v1::PeerResponse& answer : answers) {
-    for (const v1::JobState& state : answer.jobs())
-      changes += state.job() == job ? state.changes() : 0;
+    for (const v1::JobState& state : answer.jobs()) changes[state.job()] += state.changes();
   }
   return changes;
+}
+
+absl::Status NothingToSave(const std::string& job) {
+  return absl::NotFoundError(absl::StrCat("job ", Quoted(job), " has nothing to save"));
 }
 
 absl::Status Lost(const std::string& name) {
@@ -53,7 +59,7 @@ void ListTrainers(const Answers& drained, v1::Manifest& manifest) {
 }  // namespace
 
 struct Snapshots::Pending {
-  v1::Manifest& manifest;
+  v1::Manifest manifest;
   uint64_t cut = 0;
   uint64_t settlings = 0;
   uint64_t ledger_version = 0;
@@ -83,32 +89,16 @@ absl::StatusOr<Answers> Snapshots::Finish(uint64_t cut) {
   return coordinator_.Ask(request, absl::InfiniteFuture());
 }
 
-absl::Status Snapshots::Fetch(const v1::Manifest& manifest) {
-  if (!options_.pooled()) return absl::OkStatus();
+void Snapshots::Fetch(const std::vector<v1::Manifest>& manifests) {
+  if (!options_.pooled()) return;
   v1::PeerRequest request;
-  *request.mutable_fetch()->mutable_manifest() = manifest;
-  return coordinator_.Ask(request, absl::InfiniteFuture()).status();
+  request.mutable_fetch()->mutable_manifests()->Assign(manifests.begin(), manifests.end());
+  coordinator_.Ask(request, absl::InfiniteFuture()).IgnoreError();
 }
 
 // If this fails, a shard is away, and settling sweeps when it is back.
 void Snapshots::Sweep() {
   coordinator_.Turn("tidying", Soon(), [&] { return coordinator_.Sweep(); }).IgnoreError();
-}
-
-absl::Status Snapshots::BackUp() {
-  // For a standby that has come during the save.
-  Fetch({}).IgnoreError();
-  v1::PeerRequest request;
-  request.mutable_back_up();
-  RETURN_IF_ERROR(
-      Within("cannot back up", coordinator_.Ask(request, absl::InfiniteFuture()).status()));
-  request.mutable_back_up()->set_drop_retired(true);
-  return coordinator_.Ask(request, absl::InfiniteFuture()).status();
-}
-
-// The status shows what has no backup yet, and the next automatic round tries again.
-void Snapshots::TryToBackUp() {
-  if (const absl::Status status = BackUp(); !status.ok()) spdlog::error("{}", status.message());
 }
 
 // A cut would make the job on every shard.
@@ -135,10 +125,7 @@ absl::Status Snapshots::CheckRoomForSnapshot(const std::string& job) const {
 
 absl::Status Snapshots::CutForSave(Pending& pending) {
   v1::Manifest& manifest = pending.manifest;
-  if (!manifest.automatic()) RETURN_IF_ERROR(CheckRoomForSnapshot(manifest.job()));
-  if (!HasTensors(manifest.job()))
-    return absl::NotFoundError(
-        absl::StrCat("job ", Quoted(manifest.job()), " has nothing to save"));
+  RETURN_IF_ERROR(coordinator_.CheckDisks());
   pending.settlings = coordinator_.settlings();
   pending.ledger_version = coordinator_.ledger().version();
   const auto decide = [&](const Answers& drained) -> absl::StatusOr<Act> {
@@ -152,9 +139,10 @@ absl::Status Snapshots::CutForSave(Pending& pending) {
       pending.generations.insert(info.generation());
     }
 
+    if (pending.generations.empty()) return NothingToSave(manifest.job());
     manifest.set_tensors(pending.generations.size());
     manifest.set_unix_micros(absl::ToUnixMicros(absl::Now()));
-    manifest.set_changes(Changes(drained, manifest.job()));
+    manifest.set_changes(Changes(drained)[manifest.job()]);
     ListTrainers(drained, manifest);
     return act;
   };
@@ -162,21 +150,46 @@ absl::Status Snapshots::CutForSave(Pending& pending) {
   return absl::OkStatus();
 }
 
-absl::Status Snapshots::CommitSave(const Pending& pending) {
-  RETURN_IF_ERROR(CheckUnsettled(pending.settlings));
+absl::Status Snapshots::AwaitParts(Pending& pending) {
+  ASSIGN_OR_RETURN(const Answers finished, Finish(pending.cut));
+  for (const v1::PeerResponse& answer : finished) *pending.manifest.add_parts() = answer.part();
+  return absl::OkStatus();
+}
+
+absl::Status Snapshots::AddToLedger(absl::Span<const Pending> saves) {
   v1::Ledger next = coordinator_.ledger();
-  *next.add_snapshots() = pending.manifest;
-  v1::CatalogEntry::Source source;
-  source.set_snapshot(pending.manifest.id());
-  source.set_version(pending.ledger_version);
-  for (v1::CatalogEntry& entry : *next.mutable_tensors()) {
-    if (pending.generations.contains(entry.generation())) AddSource(source, entry);
+  absl::flat_hash_map<uint64_t, v1::CatalogEntry::Source> sources;
+  for (const Pending& save : saves) {
+    RETURN_IF_ERROR(CheckUnsettled(save.settlings));
+    *next.add_snapshots() = save.manifest;
+    for (const uint64_t generation : save.generations) {
+      sources[generation].set_snapshot(save.manifest.id());
+      sources[generation].set_version(save.ledger_version);
+    }
   }
+  for (v1::CatalogEntry& entry : *next.mutable_tensors()) {
+    if (const auto source = sources.find(entry.generation()); source != sources.end())
+      AddSource(source->second, entry);
+  }
+  ASSIGN_OR_RETURN(const Answers reports, coordinator_.AskForReports());
   const uint64_t budget =
-      std::ranges::min_element(coordinator_.reports(), {}, &v1::PeerResponse::snapshot_budget)
-          ->snapshot_budget();
+      std::ranges::min_element(reports, {}, &v1::PeerResponse::snapshot_budget)->snapshot_budget();
   DropSnapshots(ExpiredSnapshots(next, absl::Now(), budget), next);
   return coordinator_.Commit(std::move(next), /*addition=*/false, /*sweep=*/true);
+}
+
+absl::Status Snapshots::Commit(absl::Span<const Pending> saves) {
+  std::vector<v1::Manifest> manifests;
+  for (const Pending& save : saves) manifests.push_back(save.manifest);
+  Fetch(manifests);
+  RETURN_IF_ERROR(
+      coordinator_.Turn("committing a snapshot", Soon(), [&] { return AddToLedger(saves); }));
+  for (const v1::Manifest& manifest : manifests) {
+    spdlog::info("job {}: saved snapshot {} at step {}, {}", Quoted(manifest.job()),
+                 Quoted(manifest.name()), manifest.step(), HumanBytes(TotalBytes(manifest)));
+  }
+  Fetch();  // For a standby that has come during the save.
+  return absl::OkStatus();
 }
 
 absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
@@ -184,7 +197,8 @@ absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
   RETURN_IF_ERROR(coordinator_.Turn("starting a save", deadline, [&] {
     const absl::StatusOr<v1::Manifest> existing = Find(manifest.job(), manifest.name());
     if (absl::IsNotFound(existing.status()) && !IsTaken(coordinator_.ledger(), manifest.id())) {
-      return CutForSave(pending);
+      if (!manifest.automatic()) RETURN_IF_ERROR(CheckRoomForSnapshot(manifest.job()));
+      return HasTensors(manifest.job()) ? CutForSave(pending) : NothingToSave(manifest.job());
     }
     if (existing.ok() && existing->id() == manifest.id()) {
       manifest = *existing;  // The caller is trying again.
@@ -194,20 +208,11 @@ absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
         absl::StrCat("there is a snapshot ", Quoted(manifest.name()), " already"));
   }));
   if (pending.cut == 0) return absl::OkStatus();
-
-  const absl::Status status = [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const Answers finished, Finish(pending.cut));
-    for (const v1::PeerResponse& answer : finished) *manifest.add_parts() = answer.part();
-    RETURN_IF_ERROR(Fetch(manifest));
-    return coordinator_.Turn("committing a snapshot", Soon(), [&] { return CommitSave(pending); });
-  }();
-  if (!status.ok()) {
-    Sweep();
-    return status;
-  }
-  spdlog::info("job {}: saved snapshot {} at step {}, {}", Quoted(manifest.job()),
-               Quoted(manifest.name()), manifest.step(), HumanBytes(TotalBytes(manifest)));
-  return absl::OkStatus();
+  absl::Status status = AwaitParts(pending);
+  if (status.ok()) status = Commit({pending});
+  if (!status.ok()) Sweep();
+  manifest = std::move(pending.manifest);
+  return status;
 }
 
 absl::StatusOr<v1::Manifest> Snapshots::Save(const std::string& job,
@@ -219,36 +224,64 @@ absl::StatusOr<v1::Manifest> Snapshots::Save(const std::string& job,
   manifest.set_job(job);
   manifest.set_name(request.name());
   manifest.set_automatic(request.automatic());
-  RETURN_IF_ERROR(turnstile_.Run("saving a snapshot", deadline, [&] {
-    RETURN_IF_ERROR(SaveAs(manifest, deadline));
-    TryToBackUp();
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(
+      turnstile_.Run("saving a snapshot", deadline, [&] { return SaveAs(manifest, deadline); }));
+  // The snapshot stands in any case. The status shows a backup that fails, and it is tried again.
+  backups_.Run().IgnoreError();
   return manifest;
+}
+
+absl::StatusOr<std::vector<std::string>> Snapshots::ChangedJobs() {
+  ASSIGN_OR_RETURN(const Answers reports, coordinator_.AskForReports());
+  std::map<std::string, uint64_t> changes = Changes(reports);
+  std::map<std::string, std::optional<uint64_t>> saved;
+  for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors()) saved[entry.job()];
+  for (const v1::Manifest& manifest : coordinator_.ledger().snapshots()) {
+    if (saved.contains(manifest.job())) saved[manifest.job()] = manifest.changes();
+  }
+  std::vector<std::string> jobs;
+  for (const auto& [job, saved_changes] : saved) {
+    if (saved_changes != changes[job]) jobs.push_back(job);
+  }
+  return jobs;
 }
 
 absl::Status Snapshots::SaveChangedJobs() {
   return turnstile_.Run("saving a snapshot", absl::InfiniteFuture(), [&] {
-    std::set<std::string> jobs;
-    RETURN_IF_ERROR(coordinator_.Turn("starting a save", Soon(), [&] {
-      for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors())
-        jobs.insert(entry.job());
-      std::erase_if(jobs, [&](const std::string& job) {
-        const v1::Manifest* newest = NewestSnapshot(coordinator_.ledger(), job);
-        return newest != nullptr && newest->changes() == Changes(coordinator_.reports(), job);
-      });
+    std::vector<std::string> jobs;
+    RETURN_IF_ERROR(coordinator_.Turn("starting a save", Soon(), [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(jobs, ChangedJobs());
       return absl::OkStatus();
     }));
+    // A commit rewrites the whole ledger, so one for each job would take quadratic time. Small jobs
+    // share one, and a large job's snapshot does not wait for the jobs after it.
     absl::Status status;
+    std::vector<Pending> saves;
+    absl::Time commit_due = Now() + absl::Seconds(1);
     for (const std::string& job : jobs) {
-      v1::Manifest manifest;
-      manifest.set_id(RandomId());
-      manifest.set_job(job);
-      manifest.set_name(absl::FormatTime("auto-%Y%m%d-%H%M%E3S", absl::Now(), absl::UTCTimeZone()));
-      manifest.set_automatic(true);
-      status.Update(SaveAs(manifest, Soon()));
+      Pending pending;
+      pending.manifest.set_id(RandomId());
+      pending.manifest.set_job(job);
+      pending.manifest.set_name(
+          absl::FormatTime("auto-%Y%m%d-%H%M%E3S", absl::Now(), absl::UTCTimeZone()));
+      pending.manifest.set_automatic(true);
+      absl::Status saved =
+          coordinator_.Turn("starting a save", Soon(), [&] { return CutForSave(pending); });
+      // Its tensors have been removed meanwhile.
+      if (absl::IsNotFound(saved)) saved = absl::OkStatus();
+      if (pending.cut != 0) saved = AwaitParts(pending);
+      if (pending.cut != 0 && saved.ok()) saves.push_back(std::move(pending));
+      status.Update(saved);
+      // A shard that is away would fail every other job too, each after its own wait.
+      const bool last = &job == &jobs.back() || absl::IsUnavailable(saved);
+      if (!saves.empty() && (last || Now() >= commit_due)) {
+        const absl::Time start = Now();
+        status.Update(Commit(std::exchange(saves, {})));
+        commit_due = Now() + std::max(absl::Seconds(1), 10 * (Now() - start));
+      }
+      if (last) break;
     }
-    status.Update(BackUp());
+    if (!status.ok()) Sweep();
     return status;
   });
 }
@@ -272,17 +305,16 @@ absl::StatusOr<v1::Manifest> Snapshots::Remove(const std::string& job, const std
                                                uint64_t id, absl::Time deadline) {
   v1::Manifest manifest;
   RETURN_IF_ERROR(turnstile_.Run("removing a snapshot", deadline, [&] {
-    RETURN_IF_ERROR(coordinator_.Turn("removing a snapshot", deadline, [&]() -> absl::Status {
+    return coordinator_.Turn("removing a snapshot", deadline, [&]() -> absl::Status {
       const absl::StatusOr<v1::Manifest> found = Find(job, name);
       if (id != 0 && (!found.ok() || found->id() != id)) return absl::OkStatus();
       ASSIGN_OR_RETURN(manifest, found);
       v1::Ledger next = coordinator_.ledger();
       DropSnapshots({manifest.id()}, next);
       return coordinator_.Commit(std::move(next), /*addition=*/false, /*sweep=*/true);
-    }));
-    TryToBackUp();
-    return absl::OkStatus();
+    });
   }));
+  backups_.Run().IgnoreError();  // As after a save.
 
   return manifest;
 }
@@ -293,12 +325,12 @@ absl::Status Snapshots::Stage(const v1::RestoreRequest& request, RestorePlan& pl
   verify.mutable_verify()->set_uploaded(request.has_uploaded());
   verify.mutable_verify()->set_restore_prefix(plan.prefix);
   verify.mutable_verify()->set_keeps_others(plan.shard.has_value());
-  if (!request.has_uploaded()) Fetch({}).IgnoreError();
+  if (!request.has_uploaded()) Fetch();
   const absl::StatusOr<Answers> verified =
       coordinator_.Ask(verify, absl::InfiniteFuture(), plan.shard);
   RETURN_IF_ERROR(Within("snapshot " + Quoted(plan.manifest.name()), verified.status()));
   plan.saved = MergeTensors(*verified);
-  if (request.has_uploaded()) Fetch(plan.manifest).IgnoreError();
+  if (request.has_uploaded()) Fetch({plan.manifest});
   return absl::OkStatus();
 }
 
@@ -343,6 +375,7 @@ absl::Status Snapshots::Restore(const std::string& job, const v1::RestoreRequest
       settlings = coordinator_.settlings();
       done = coordinator_.ledger().restore() == plan.id;
       if (done) return absl::OkStatus();
+      RETURN_IF_ERROR(coordinator_.CheckDisks());
       if (request.has_uploaded()) {
         return !IsTaken(coordinator_.ledger(), plan.id)
                    ? absl::OkStatus()

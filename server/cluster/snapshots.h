@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
+#include "server/cluster/backups.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/restore_plan.h"
 #include "server/cluster/turnstile.h"
@@ -19,12 +20,12 @@ namespace paramd {
 // can be created meanwhile. Thread-safe.
 class Snapshots {
  public:
-  Snapshots(const NodeOptions& options, Coordinator& coordinator)
-      : options_(options), coordinator_(coordinator) {}
+  Snapshots(const NodeOptions& options, Coordinator& coordinator, Backups& backups)
+      : options_(options), coordinator_(coordinator), backups_(backups) {}
 
   absl::StatusOr<v1::Manifest> Save(const std::string& job, const v1::SnapshotRequest& request,
                                     absl::Time deadline);
-  // Saves each job that has changed since its newest snapshot, and completes the backups.
+  // Saves each job that has changed since its newest snapshot.
   absl::Status SaveChangedJobs();
 
   absl::StatusOr<v1::Manifest> Verify(const std::string& job, const std::string& name,
@@ -51,21 +52,26 @@ class Snapshots {
   absl::Status CheckUnsettled(uint64_t settlings) const;
   absl::Status CheckRoomForSnapshot(const std::string& job) const;
   absl::Status CutForSave(Pending& pending);
-  absl::Status CommitSave(const Pending& pending);
+  absl::Status AddToLedger(absl::Span<const Pending> saves);
+  absl::StatusOr<std::vector<std::string>> ChangedJobs();
   absl::Status Switch(const RestorePlan& plan);
 
   // Within the turnstile.
   absl::Status SaveAs(v1::Manifest& manifest, absl::Time deadline);
+  // Waits for the parts that the cut has started.
+  absl::Status AwaitParts(Pending& pending);
+  // Makes them snapshots, with one change of the ledger.
+  absl::Status Commit(absl::Span<const Pending> saves);
   absl::Status Stage(const v1::RestoreRequest& request, RestorePlan& plan);
   absl::StatusOr<Answers> Finish(uint64_t cut);
-  // Has shards and standbys get the parts that they lack, of this snapshot too.
-  absl::Status Fetch(const v1::Manifest& manifest);
+  // Has shards and standbys get the parts that they lack, of these snapshots too. One that fails
+  // reports it, and holds up nothing.
+  void Fetch(const std::vector<v1::Manifest>& manifests = {});
   void Sweep();
-  absl::Status BackUp();
-  void TryToBackUp();
 
   const NodeOptions& options_;
   Coordinator& coordinator_;
+  Backups& backups_;
   Turnstile turnstile_;
 };
 

@@ -13,21 +13,20 @@ constexpr absl::Duration kJoinTimeout = absl::Seconds(10);
 
 }  // namespace
 
-Tenure::Tenure(NodeOptions options, Network& network, Pool* pool, uint64_t id)
+Tenure::Tenure(NodeOptions options, Runtime& runtime, Network& network, Pool* pool)
     : options_(std::move(options)),
+      runtime_(runtime),
       pool_(pool),
-      id_(id),
       roster_(options_, network, MapSource(options_, pool)),
       follower_([this](const v1::Event& event) { return shard_->Replay(event); }, /*stages=*/true,
                 [this] { return shard_->progress().done() + shard_->budget().used(); }) {}
 
-absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, FileSystem& fs,
-                                                     Network& network, Pool* pool, uint64_t id,
-                                                     bool standby) {
-  std::shared_ptr<Tenure> tenure(new Tenure(std::move(options), network, pool, id));
+absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, Runtime& runtime,
+                                                     Network& network, Pool* pool, bool standby) {
+  std::shared_ptr<Tenure> tenure(new Tenure(std::move(options), runtime, network, pool));
   const NodeOptions& kept = tenure->options_;
   Roster& roster = tenure->roster_;
-  ASSIGN_OR_RETURN(tenure->shard_, Shard::Open(kept, fs, roster, standby));
+  ASSIGN_OR_RETURN(tenure->shard_, Shard::Open(kept, runtime, roster, standby));
   Shard& shard = *tenure->shard_;
   tenure->fetcher_ = std::make_unique<Fetcher>(kept, shard, roster);
   tenure->coordinator_ = std::make_unique<Coordinator>(kept, shard, roster);
@@ -36,7 +35,10 @@ absl::StatusOr<std::shared_ptr<Tenure>> Tenure::Open(NodeOptions options, FileSy
     return self->HandlePeer(request, absl::InfiniteFuture(), response);
   };
   tenure->registrar_ = std::make_unique<Registrar>(kept, shard, coordinator);
-  tenure->snapshots_ = std::make_unique<Snapshots>(kept, coordinator);
+  tenure->backups_ = std::make_unique<Backups>(shard, coordinator);
+  tenure->snapshots_ = std::make_unique<Snapshots>(kept, coordinator, *tenure->backups_);
+  tenure->chores_ = std::make_unique<Chores>(kept, shard, *tenure->registrar_, *tenure->snapshots_,
+                                             *tenure->backups_, tenure->halted_);
   tenure->referee_ = std::make_unique<Referee>(kept, shard, coordinator, roster);
   if (pool != nullptr) {
     tenure->resizer_ =
@@ -57,8 +59,10 @@ void Tenure::Start(uint64_t term, std::function<void()> on_serving) {
   if (index() == kLeader) roster_.set_term(term);
   threads_.emplace_back([this, on_serving = std::move(on_serving)] { StayJoined(on_serving); });
   threads_.emplace_back([this] { referee_->Watch(halted_); });
-  if (index() == kLeader && options_.snapshot_interval > absl::ZeroDuration())
-    threads_.emplace_back([this] { SavePeriodically(); });
+  if (index() != kLeader) return;
+  for (const auto chore :
+       {&Chores::SavePeriodically, &Chores::BackUpWhenDue, &Chores::DropLapsedDrafts})
+    threads_.emplace_back(chore, chores_.get());
 }
 
 void Tenure::Halt() {
@@ -68,6 +72,14 @@ void Tenure::Halt() {
   shard_->Interrupt();
   roster_.Close();
   threads_.clear();
+}
+
+absl::Status Tenure::WriteState(absl::Duration disk_timeout) {
+  // The work that is under way ends first, and soon if it is stuck on the disk.
+  Halt();
+  shard_->Retire();
+  runtime_.data.calls().SetTimeout(disk_timeout);
+  return shard_->Shutdown();
 }
 
 absl::Status Tenure::AskToSettle() {
@@ -84,19 +96,20 @@ absl::Status Tenure::AskToSettle() {
 void Tenure::StayJoined(const std::function<void()>& on_serving) {
   constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
   absl::Duration pause = kFirstPause;
-  absl::Status reported;
+
   bool announced = false;
   while (true) {
     if (!announced && shard_->AwaitServing(absl::InfinitePast()).ok()) {
       on_serving();
       announced = true;
     }
+    // Another shard's request can have settled this one too.
+    if (!shard_->NeedsSettling()) runtime_.problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
     // Until the announcement, it must not sleep on a shard that has just begun to serve.
     if (announced ? !shard_->AwaitNeedForLeader() : halted_.HasBeenNotified()) return;
     const absl::Status status = AskToSettle();
     if (status.ok()) {
       pause = kFirstPause;
-      reported = status;
       // The leader's map may not give this process a shard, not yet or no longer.
       if (shard_->NeedsSettling()) halted_.WaitForNotificationWithTimeout(10 * kFirstPause);
       continue;
@@ -104,34 +117,11 @@ void Tenure::StayJoined(const std::function<void()>& on_serving) {
     shard_->SetObstacle(status);
     pause = std::min(2 * pause, absl::Milliseconds(250));
     // Peers that are started together are a little apart, which is no news.
-    if (status != reported && (!absl::IsUnavailable(status) || pause >= absl::Milliseconds(250))) {
-      spdlog::warn("waiting for the cluster: {}", status.message());
-      reported = status;
-    }
+    if (halted_.HasBeenNotified()) return;
+    if (!absl::IsUnavailable(status) || pause >= absl::Milliseconds(250))
+      runtime_.problems.Set(v1::Problem::CLUSTER, status);
     if (halted_.WaitForNotificationWithTimeout(pause)) return;
   }
-}
-
-void Tenure::SavePeriodically() {
-  for (absl::Duration pause = options_.snapshot_interval;
-       !halted_.WaitForNotificationWithTimeout(pause);) {
-    const absl::Time start = Now();
-    const absl::Status status = snapshots_->SaveChangedJobs();
-    if (halted_.HasBeenNotified()) return;
-    if (!status.ok()) spdlog::error("automatic snapshot: {}", status.message());
-    const absl::Duration wanted = status.ok()
-                                      ? options_.snapshot_interval
-                                      : std::min(options_.snapshot_interval, absl::Seconds(30));
-    pause = std::max(wanted, 9 * (Now() - start));  // Saving takes a tenth of the time at most.
-    const absl::MutexLock lock(mu_);
-    snapshot_failures_ += status.ok() ? 0 : 1;
-    snapshot_error_ = status.message();
-  }
-}
-
-std::pair<std::string, uint64_t> Tenure::SnapshotFailures() const {
-  const absl::MutexLock lock(mu_);
-  return {snapshot_error_, snapshot_failures_};
 }
 
 absl::Status Tenure::Settle(absl::Time deadline) {
@@ -140,18 +130,18 @@ absl::Status Tenure::Settle(absl::Time deadline) {
                             [] { return absl::OkStatus(); });
 }
 
-absl::Status Tenure::Stock(const v1::Manifest& manifest) {
+absl::Status Tenure::Stock(const Request::Fetch& fetch) {
   if (pool_ == nullptr) return absl::OkStatus();
-  RETURN_IF_ERROR(fetcher_->Fetch(manifest));
+  absl::Status own = fetcher_->Fetch(fetch);
   const std::shared_ptr<Journal> journal = shard_->journal();
-  if (journal == nullptr || !journal->required()) return absl::OkStatus();
+  if (journal == nullptr || !journal->required()) return own;
   Request request;
-  *request.mutable_fetch()->mutable_manifest() = manifest;
+  *request.mutable_fetch() = fetch;
   v1::PeerResponse response;
   // A full disk there must not stop saves here, nor cost the shard its standby.
   const absl::Status status = journal->Ask(request, response);
-  if (!status.ok()) spdlog::error("the standby lacks some snapshots: {}", status.message());
-  return absl::OkStatus();
+  if (!journal->closed()) runtime_.problems.Set(v1::Problem::STANDBY_SNAPSHOTS, status);
+  return own;
 }
 
 absl::Status Tenure::CompareDigests(const Request& finish, v1::PeerResponse& response) {
@@ -175,8 +165,8 @@ absl::Status Tenure::CompareDigests(const Request& finish, v1::PeerResponse& res
 }
 
 absl::Status Tenure::HandleAsStandby(const Request& request, v1::PeerResponse& response) {
-  if (request.standby() != id_) return absl::UnavailableError("it is not that standby");
-  if (request.has_fetch()) return fetcher_->Fetch(request.fetch().manifest());
+  if (request.standby() != id()) return absl::UnavailableError("it is not that standby");
+  if (request.has_fetch()) return fetcher_->Fetch(request.fetch());
   if (request.has_finish()) return shard_->Handle(request, response);
   return follower_.Take(request.follow(), response);
 }
@@ -196,7 +186,7 @@ absl::Status Tenure::HandlePeer(const Request& request, absl::Time deadline,
     return absl::UnavailableError("it is not that shard's primary");
   switch (request.request_case()) {
     case Request::kFetch:
-      return Stock(request.fetch().manifest());
+      return Stock(request.fetch());
     case Request::kFinish:
       RETURN_IF_ERROR(shard_->Handle(request, response));
       return CompareDigests(request, response);

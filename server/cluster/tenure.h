@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "server/cluster/backups.h"
+#include "server/cluster/chores.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/fetcher.h"
 #include "server/cluster/follower.h"
@@ -22,13 +24,12 @@ namespace paramd {
 // other. With --peers there is one for the life of the process. Thread-safe.
 class Tenure {
  public:
-  // `pool` is null with --peers. `id` is the Process.tenure.
-  static absl::StatusOr<std::shared_ptr<Tenure>> Open(NodeOptions options, FileSystem& fs,
-                                                      Network& network, Pool* pool, uint64_t id,
-                                                      bool standby);
+  // `pool` is null with --peers.
+  static absl::StatusOr<std::shared_ptr<Tenure>> Open(NodeOptions options, Runtime& runtime,
+                                                      Network& network, Pool* pool, bool standby);
   ~Tenure() { Halt(); }
 
-  uint64_t id() const { return id_; }
+  uint64_t id() const { return options_.tenure; }
   uint32_t index() const { return options_.shard; }
   Roster& roster() { return roster_; }
   Shard& shard() { return *shard_; }
@@ -46,28 +47,29 @@ class Tenure {
   void Start(uint64_t term, std::function<void()> on_serving);
   // Refuses further work, and returns once its own has ended.
   void Halt();
+  // Halts, and writes the state that the next start resumes from.
+  absl::Status WriteState(absl::Duration disk_timeout);
 
   absl::Status HandlePeer(const v1::PeerRequest& request, absl::Time deadline,
                           v1::PeerResponse& response);
 
-  // Of automatic snapshots: why the latest has failed, if it has, and how many have.
-  std::pair<std::string, uint64_t> SnapshotFailures() const;
+  // How many automatic snapshots have failed.
+  uint64_t snapshot_failures() const { return chores_->snapshot_failures(); }
 
  private:
-  Tenure(NodeOptions options, Network& network, Pool* pool, uint64_t id);
+  Tenure(NodeOptions options, Runtime& runtime, Network& network, Pool* pool);
 
   absl::Status HandleAsStandby(const v1::PeerRequest& request, v1::PeerResponse& response);
-  // Sees to it that the shard and its standby have their parts of all snapshots, and of this one.
-  absl::Status Stock(const v1::Manifest& manifest);
+  // Sees to it that the shard and its standby have their parts of all snapshots, and of these.
+  absl::Status Stock(const v1::PeerRequest::Fetch& fetch);
   absl::Status CompareDigests(const v1::PeerRequest& finish, v1::PeerResponse& response);
   absl::Status Settle(absl::Time deadline);
   absl::Status AskToSettle();
   void StayJoined(const std::function<void()>& on_serving);
-  void SavePeriodically();
 
   const NodeOptions options_;
+  Runtime& runtime_;
   Pool* const pool_;
-  const uint64_t id_;
   absl::Notification halted_;
   Roster roster_;
   std::unique_ptr<Shard> shard_;
@@ -75,13 +77,12 @@ class Tenure {
   std::unique_ptr<Fetcher> fetcher_;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Registrar> registrar_;
+  std::unique_ptr<Backups> backups_;
   std::unique_ptr<Snapshots> snapshots_;
   std::unique_ptr<Referee> referee_;
   std::unique_ptr<Resizer> resizer_;
 
-  mutable absl::Mutex mu_;
-  std::string snapshot_error_ ABSL_GUARDED_BY(mu_);
-  uint64_t snapshot_failures_ ABSL_GUARDED_BY(mu_) = 0;
+  std::unique_ptr<Chores> chores_;
 
   absl::Mutex life_;
   std::vector<std::jthread> threads_ ABSL_GUARDED_BY(life_);

@@ -8,6 +8,8 @@
 #include <ranges>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+
 namespace paramd {
 namespace {
 
@@ -121,8 +123,14 @@ std::string FormatMetrics(const v1::Overview& overview) {
   all.Add("build_info", "The daemon's version, and its place.",
           {{"version", status.version()}, {"shard", std::to_string(status.shard())}}, 1);
   all.Add("serving", "Whether the shard serves.", {}, status.state() == v1::ShardStatus::SERVING);
+  for (int kind = 0; kind < v1::Problem::Kind_ARRAYSIZE; ++kind) {
+    all.Add("problem",
+            "Whether something of this kind is stuck or failing. `paramctl status` says why.",
+            {{"kind", absl::AsciiStrToLower(v1::Problem::Kind_Name(kind))}},
+            std::ranges::count(status.problems(), kind, &v1::Problem::kind));
+  }
   if (status.has_pool()) AddPool(status, all);
-  all.Add("memory_bytes", "Weights, optimizer state and buffered gradients.", {},
+  all.Add("memory_bytes", "Tensors, and the gradients and connections of trainers.", {},
           status.memory_bytes());
   all.Add("memory_limit_bytes", "Their share of --max-memory.", {}, status.memory_limit_bytes());
   all.Add("snapshot_failures_total",

@@ -9,6 +9,6 @@ cc_library(
     deps = [
         "//proto:contract",
         "//proto:pool_cc",
-        "@conda//:spdlog",
+        "//server/health",
     ],
 )

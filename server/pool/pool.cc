@@ -1,8 +1,13 @@
 #include "server/pool/pool.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "proto/clock.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
-#include "spdlog/spdlog.h"
+#include "server/pool/seating.h"
 
 namespace paramd {
 namespace {
@@ -10,22 +15,32 @@ namespace {
 // A quarter of the lease.
 constexpr absl::Duration kRenewal = absl::Milliseconds(500);
 
+// How often each process makes sure of something that costs etcd a write or a whole listing. The
+// pool as a whole does so at most 40 times a second.
+absl::Duration CheckPeriod(const Processes& processes) {
+  return std::max(absl::Seconds(2), absl::Milliseconds(25) * processes.size());
+}
+
 }  // namespace
 
-Pool::Pool(Registry& registry, v1::Process self, uint64_t cluster, std::function<void()> changed)
+Pool::Pool(Registry& registry, v1::Process self, uint64_t cluster, Problems& problems,
+           std::function<void()> changed)
     : registry_(registry),
       self_(std::move(self)),
+      problems_(problems),
       changed_(std::move(changed)),
+      entry_(self_),
       cluster_(cluster),
       keeper_([this] { Keep(); }),
       watcher_([this] {
         do {
-          registry_.Watch([&] { Read().IgnoreError(); });
+          Watch();
         } while (!closed_.WaitForNotificationWithTimeout(kRenewal / 2));
       }) {}
 
 Pool::~Pool() {
   closed_.Notify();
+  doorbell_.Ring();
   registry_.Close();
 }
 
@@ -39,34 +54,50 @@ MapPtr Pool::map() const {
   return view_.map;
 }
 
-void Pool::Note(const absl::Status& error) {
+void Pool::Note(absl::Status Pool::* slot, const absl::Status& outcome) {
   const absl::MutexLock lock(mu_);
-  if (!error.ok() && (!complained_ || error.code() != view_.error.code()))
-    spdlog::warn("etcd cannot be used: {}", error.message());
-  if (error.ok() && complained_) spdlog::info("etcd can be used again");
-  complained_ = !error.ok();
-  view_.error = error;
+  // A registration that has waited for etcd need not wait for the next renewal.
+  if (outcome.ok() && !read_error_.ok() && slot == &Pool::read_error_) doorbell_.Ring();
+  this->*slot = outcome;
+  view_.error = read_error_.ok() ? write_error_ : read_error_;
+  problems_.Set(v1::Problem::ETCD, view_.error);
 }
 
-absl::StatusOr<Registry::Listing> Pool::Read() {
-  absl::StatusOr<Registry::Listing> listing = registry_.Read();
-  if (listing.ok()) {
-    const absl::MutexLock lock(mu_);
-    if (cluster_ != 0 && listing->map.cluster() != cluster_) {
-      listing = absl::FailedPreconditionError(
-          "it has no map of the cluster whose data this process has. Check --etcd and "
-          "--etcd-prefix, or see \"If etcd loses its data\" in the manual");
-    } else if (listing->revision >= revision_) {
-      revision_ = listing->revision;
-      view_.processes = listing->processes;
-      cluster_ = listing->map.cluster();
-      if (listing->map.version() > view_.map->version())
-        view_.map = std::make_shared<v1::ClusterMap>(listing->map);
-    }
+absl::Status Pool::Check(const Registry::Listing& listing, uint64_t known) const {
+  constexpr std::string_view kAdvice = "see \"If etcd loses its data\" in the manual";
+  const absl::ReaderMutexLock lock(mu_);
+  if (cluster_ != 0 && listing.map.cluster() != cluster_) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it has no map of the cluster whose data this process has. Check --etcd and "
+                     "--etcd-prefix, or ",
+                     kAdvice));
   }
-  Note(listing.status());
-  changed_();
-  return listing;
+  if (listing.map.version() >= known) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("it has gone back to an older map; ", kAdvice));
+}
+
+// Only this thread takes listings into the view, so they come in order. It does not go by their
+// revisions, which fall when etcd is restored from a snapshot.
+void Pool::Watch() {
+  const uint64_t known = map()->version();
+  restart_watch_ = false;
+  const auto take = [&](const Registry::Listing& listing) {
+    const absl::Status status = Check(listing, known);
+    {
+      const absl::MutexLock lock(mu_);
+      revision_ = listing.revision;
+      if (status.ok()) {
+        view_.processes = listing.processes;
+        cluster_ = listing.map.cluster();
+        if (listing.map.version() > view_.map->version())
+          view_.map = std::make_shared<v1::ClusterMap>(listing.map);
+      }
+    }
+    Note(&Pool::read_error_, status);
+    changed_();
+  };
+  const absl::Status status = registry_.Watch(take, [&] { return restart_watch_.load(); });
+  if (!status.ok() && !closed_.HasBeenNotified()) Note(&Pool::read_error_, status);
 }
 
 void Pool::Learn(const v1::ClusterMap& map) {
@@ -82,40 +113,89 @@ void Pool::Learn(const v1::ClusterMap& map) {
 absl::Status Pool::Update(Edit edit) {
   while (true) {
     const uint64_t known = map()->version();
-    ASSIGN_OR_RETURN(Registry::Listing listing, Read());
-    if (listing.map.version() < known)
-      return absl::FailedPreconditionError("etcd has gone back to an older map");
+    ASSIGN_OR_RETURN(Registry::Listing listing, registry_.Read());
+    RETURN_IF_ERROR(Check(listing, known));
+    Learn(listing.map);
     listing.map.set_version(listing.map.version() + 1);
     if (!edit(listing.map, listing.processes)) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const bool swapped, registry_.Swap(listing.map_revision, listing.map));
-    if (!swapped) continue;
+    const absl::StatusOr<bool> swapped = registry_.Swap(listing.map_revision, listing.map);
+    if (!swapped.ok()) {
+      Note(&Pool::write_error_, swapped.status());
+      return swapped.status();
+    }
+    if (!*swapped) continue;
     Learn(listing.map);
     return absl::OkStatus();
   }
 }
 
+void Pool::SetDiskError(std::string_view error) {
+  const absl::MutexLock lock(mu_);
+  // The words change with each try, and every change would wake the whole pool.
+  if (error.empty() == entry_.disk_error().empty()) return;
+  entry_.set_disk_error(error);
+  doorbell_.Ring();
+}
+
+void Pool::AnnounceStop() {
+  mu_.lock();
+  entry_.set_stopping(true);
+  mu_.unlock();
+  if (!view().error.ok()) return;
+  const absl::MutexLock lock(lease_);
+  Renew().IgnoreError();
+}
+
 void Pool::Leave() {
   const absl::MutexLock lock(lease_);
-  left_ = true;
-  registry_.Leave();
+  if (!std::exchange(left_, true)) registry_.Leave();
+}
+
+// A watch can fall silent without ending. But etcd's revision also rises with the keys of whoever
+// else uses it, so a difference is only a reason to read everything again now and then.
+void Pool::RestartWatchIfBehind(int64_t revision) {
+  const absl::ReaderMutexLock lock(mu_);
+  const bool stuck = revision != revision_ && behind_at_ == revision_;
+  behind_at_ = revision == revision_ ? std::nullopt : std::optional(revision_);
+  if (!stuck || Now() - watch_restarted_ < CheckPeriod(view_.processes)) return;
+  watch_restarted_ = Now();
+  restart_watch_ = true;
+}
+
+absl::Status Pool::Renew() {
+  if (left_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const int64_t revision, registry_.Renew());
+  if (revision != 0) RestartWatchIfBehind(revision);
+  v1::Process entry;
+  {
+    const absl::ReaderMutexLock lock(mu_);
+    // Only a process that belongs in this cluster may be seen by it.
+    if (!read_error_.ok()) return absl::OkStatus();
+    const v1::Process* listed = AtAddressOf(self_, view_.processes);
+    // At first the key may be that of the process's previous life. Later, two would fight over it.
+    if (listed != nullptr && !IsSame(*listed, self_) && Now() - registered_ > kRenewal &&
+        registered_ != absl::InfinitePast())
+      return absl::AlreadyExistsError("another process has registered at this one's address");
+    const bool in_order = revision != 0 && write_error_.ok() && listed != nullptr &&
+                          listed->SerializeAsString() == entry_.SerializeAsString();
+    if (in_order && Now() - registered_ < CheckPeriod(view_.processes)) return absl::OkStatus();
+    entry = entry_;
+  }
+  RETURN_IF_ERROR(registry_.Register(entry));
+  registered_ = Now();
+  return absl::OkStatus();
 }
 
 void Pool::Keep() {
-  const auto renew = [&] {
-    // Only a process that belongs in this cluster may be seen by it.
-    if (!view().error.ok() && !Read().ok()) return false;
-    const absl::MutexLock lock(lease_);
-    if (left_) return true;
-    const absl::StatusOr<int64_t> revision = registry_.Renew(self_);
-    if (!revision.ok()) Note(revision.status());
-    mu_.lock();
-    const bool behind = revision.value_or(0) > revision_;
-    mu_.unlock();
-    // A watch can fall silent without ending.
-    if (behind) Read().IgnoreError();
-    return revision.ok();
-  };
-  while (!closed_.WaitForNotificationWithTimeout(renew() ? kRenewal : kRenewal / 2)) {
+  // The watcher rings once etcd has first answered.
+  doorbell_.Await(absl::InfiniteDuration());
+  while (!closed_.HasBeenNotified()) {
+    lease_.lock();
+    const absl::Status status = Renew();
+    lease_.unlock();
+    if (closed_.HasBeenNotified()) return;
+    Note(&Pool::write_error_, status);
+    doorbell_.Await(status.ok() ? kRenewal : kRenewal / 2);
   }
 }
 

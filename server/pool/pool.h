@@ -1,13 +1,18 @@
 #ifndef PARAMD_SERVER_POOL_POOL_H_
 #define PARAMD_SERVER_POOL_POOL_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "server/health/doorbell.h"
+#include "server/health/problems.h"
 #include "server/pool/registry.h"
 
 namespace paramd {
@@ -22,7 +27,7 @@ class Pool {
     // Its version is 0 until the cluster has formed.
     MapPtr map = std::make_shared<v1::ClusterMap>();
     Processes processes;
-    // Why the view may be out of date.
+    // Why the view may be out of date, or why the map cannot be changed.
     absl::Status error = absl::UnavailableError("it has not answered yet");
   };
 
@@ -30,7 +35,8 @@ class Pool {
   using Edit = absl::FunctionRef<bool(v1::ClusterMap& map, const Processes& processes)>;
 
   // A process that has data of a `cluster` joins no other. `changed` is called after each new view.
-  Pool(Registry& registry, v1::Process self, uint64_t cluster, std::function<void()> changed);
+  Pool(Registry& registry, v1::Process self, uint64_t cluster, Problems& problems,
+       std::function<void()> changed);
   ~Pool();
 
   const v1::Process& self() const { return self_; }
@@ -42,27 +48,50 @@ class Pool {
   absl::Status Update(Edit edit);
   // Takes on a newer map that a peer has seen.
   void Learn(const v1::ClusterMap& map);
+  // These tell the others not to give this process a seat. The first does not wait for etcd.
+  void SetDiskError(std::string_view error);
+  void AnnounceStop();
+
   // Ends the registration for good. The view is still kept up.
   void Leave();
 
  private:
-  absl::StatusOr<Registry::Listing> Read();
-  void Note(const absl::Status& error);
+  // Refuses a listing of another cluster, or one with a map that is older than version `known`.
+  absl::Status Check(const Registry::Listing& listing, uint64_t known) const;
+  void Watch();
   void Keep();
+  // Prolongs the lease, and mends the registration if need be.
+  absl::Status Renew() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lease_);
+  // `revision` is the one that etcd has just given.
+  void RestartWatchIfBehind(int64_t revision) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lease_);
+  // Keeps the outcome of the latest read or write in `slot`, and reports the worse of the two.
+  void Note(absl::Status Pool::* slot, const absl::Status& outcome);
 
   Registry& registry_;
   const v1::Process self_;
+  Problems& problems_;
   const std::function<void()> changed_;
 
   absl::Mutex lease_;
   bool left_ ABSL_GUARDED_BY(lease_) = false;
+  // When Register last succeeded.
+  absl::Time registered_ ABSL_GUARDED_BY(lease_) = absl::InfinitePast();
+  // The view's revision at the previous renewal, if etcd's was another.
+  std::optional<int64_t> behind_at_ ABSL_GUARDED_BY(lease_);
+  absl::Time watch_restarted_ ABSL_GUARDED_BY(lease_) = absl::InfinitePast();
+  std::atomic<bool> restart_watch_ = false;
 
   mutable absl::Mutex mu_;
   View view_ ABSL_GUARDED_BY(mu_);
+  // `self_`, with what the others are to know of its state.
+  v1::Process entry_ ABSL_GUARDED_BY(mu_);
   uint64_t cluster_ ABSL_GUARDED_BY(mu_);
   int64_t revision_ ABSL_GUARDED_BY(mu_) = 0;
-  bool complained_ ABSL_GUARDED_BY(mu_) = false;
+  absl::Status read_error_ ABSL_GUARDED_BY(mu_) = view_.error;
+  absl::Status write_error_ ABSL_GUARDED_BY(mu_);
 
+  // Has the keeper renew at once.
+  Doorbell doorbell_;
   absl::Notification closed_;
   std::jthread keeper_;
   std::jthread watcher_;

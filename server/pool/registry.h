@@ -2,6 +2,7 @@
 #define PARAMD_SERVER_POOL_REGISTRY_H_
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -27,16 +28,25 @@ class Registry {
   virtual ~Registry() = default;
 
   virtual absl::StatusOr<Listing> Read() = 0;
-  // False if the map is no longer at that revision. After an error, it may yet be swapped.
+  // False if the map is no longer at that revision. After RESOURCE_EXHAUSTED, a Read tells whether
+  // it
+  // has been swapped. After another error, it may yet be.
   virtual absl::StatusOr<bool> Swap(int64_t map_revision, const v1::ClusterMap& map) = 0;
 
-  // Prolongs the process's lease, or registers it under a new one. Returns the present revision.
-  virtual absl::StatusOr<int64_t> Renew(const v1::Process& process) = 0;
-  // Ends the lease. Neither may be called while the other runs.
+  // No two of the next three may run at once.
+  //
+  // Prolongs the process's lease. Returns the present revision, or 0 if there is no lease.
+  virtual absl::StatusOr<int64_t> Renew() = 0;
+  // Sees to it that the process is listed as given, under a lease. It fails if etcd takes no
+  // writes, even when there is nothing to change.
+  virtual absl::Status Register(const v1::Process& process) = 0;
+  // Ends the lease.
   virtual void Leave() = 0;
 
-  // Calls `changed` at once and after each change, until the connection or the registry is closed.
-  virtual void Watch(absl::FunctionRef<void()> changed) = 0;
+  // Calls `changed` with a fresh listing, and again after each change, until the connection ends or
+  // it is `interrupted`. An error says why there is no listing.
+  virtual absl::Status Watch(absl::FunctionRef<void(const Listing&)> changed,
+                             const std::function<bool()>& interrupted) = 0;
   virtual void Close() = 0;
 };
 

@@ -3,19 +3,36 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 
 namespace paramd {
 namespace {
 
+// How long a primary that has crashed waits for a standby that is away, and has newer state.
+constexpr absl::Duration kStandbyGrace = absl::Seconds(30);
+
+// What a seat says of a process. Its state is only in its registration.
+v1::Process Seated(v1::Process process, uint64_t tenure) {
+  process.clear_disk_error();
+  process.clear_stopping();
+  process.clear_stored();
+  process.set_tenure(tenure);
+  return process;
+}
+
+bool HasStoredEither(const v1::Process& process, uint32_t shard, const v1::Seat& seat) {
+  return HasStored(process, shard, seat.primary()) ||
+         (CanTakeOver(seat) && HasStored(process, shard, seat.standby()));
+}
+
 v1::Seat& SeatOf(uint32_t shard, v1::ClusterMap& map) {
   return *map.mutable_seats(static_cast<int>(shard));
 }
 
 void SetPrimary(const v1::Process& process, uint64_t version, v1::Seat& seat) {
-  *seat.mutable_primary() = process;
-  seat.mutable_primary()->set_tenure(version);
+  *seat.mutable_primary() = Seated(process, version);
   seat.set_term(version);
 }
 
@@ -74,16 +91,60 @@ bool IsRegistered(const v1::Process& process, const Processes& processes) {
   return found != nullptr && IsSame(*found, process);
 }
 
-Processes Spares(const v1::ClusterMap& map, const Processes& processes) {
+bool HasDiskError(const v1::Process& process, const Processes& processes) {
+  return IsRegistered(process, processes) && !AtAddressOf(process, processes)->disk_error().empty();
+}
+
+bool HasStored(const v1::Process& process, uint32_t shard, const v1::Process& holder) {
+  return process.has_stored() && process.stored().shard() == shard &&
+         process.stored().tenure() == holder.tenure();
+}
+
+Processes Unseated(const v1::ClusterMap& map, const Processes& processes) {
   std::set<std::string_view> seated;
   for (const v1::Seat& seat : map.seats())
     seated.insert({seat.primary().address(), seat.standby().address()});
-  Processes spares = processes;
-  std::erase_if(spares, [&](const v1::Process& spare) {
-    return seated.contains(spare.address()) ||
-           (!spare.replaces().empty() && seated.contains(spare.replaces()));
+  Processes unseated = processes;
+  std::erase_if(unseated, [&](const v1::Process& process) {
+    // To make it the standby of another shard would delete what may be this one's only copy.
+    const uint32_t shard = process.stored().shard();
+    const bool stored = std::cmp_less(shard, map.seats_size()) &&
+                        HasStoredEither(process, shard, map.seats(static_cast<int>(shard)));
+    return stored || seated.contains(process.address()) ||
+           (!process.replaces().empty() && seated.contains(process.replaces()));
+  });
+  return unseated;
+}
+
+Processes Spares(const v1::ClusterMap& map, const Processes& processes) {
+  Processes spares = Unseated(map, processes);
+  std::erase_if(spares, [](const v1::Process& spare) {
+    return spare.stopping() || !spare.disk_error().empty();
   });
   return spares;
+}
+
+bool MayReseat(const v1::Process& self, uint32_t shard, const v1::Seat& seat,
+               const Processes& processes, absl::Duration watched) {
+  // A copy that is alive comes before any on a disk.
+  if (IsRegistered(seat.primary(), processes) ||
+      (CanTakeOver(seat) && IsRegistered(seat.standby(), processes)))
+    return false;
+  // A stored copy of either process has every acknowledged push, wherever its directory is now. The
+  // standby's leaves time for a primary that has only lost its lease.
+  if (HasStored(self, shard, seat.primary())) return true;
+  if (HasStoredEither(self, shard, seat)) return watched > kRegistrationGrace;
+
+  // What follows loses the latest pushes, unless the directory is that of a clean stop after all.
+  const std::string& address = seat.primary().address();
+  if (address != self.address() &&
+      (address != self.replaces() || AtAddressOf(seat.primary(), processes) != nullptr))
+    return false;
+  if (std::ranges::any_of(
+          processes, [&](const v1::Process& other) { return HasStoredEither(other, shard, seat); }))
+    return false;
+  return !CanTakeOver(seat) || AtAddressOf(seat.standby(), processes) != nullptr ||
+         watched > kStandbyGrace;
 }
 
 std::string Obstacle(const v1::ClusterMap& map, const Processes& processes, uint32_t shards) {
@@ -92,10 +153,11 @@ std::string Obstacle(const v1::ClusterMap& map, const Processes& processes, uint
                ? "the cluster has not formed: give --shards N"
                : absl::StrFormat(
                      "the cluster has not formed: --shards is %d, and the pool has %d so far",
-                     shards, processes.size());
+                     shards, Spares(map, processes).size());
   }
+
   for (uint32_t shard = 0; const v1::Seat& seat : map.seats()) {
-    if (seat.stage() == v1::Seat::SEEDING && AtAddressOf(seat.primary(), processes) == nullptr) {
+    if (!CanTakeOver(seat) && AtAddressOf(seat.primary(), processes) == nullptr) {
       return absl::StrFormat(
           "shard %1$d has no standby, and waits for its primary at %2$s. If that address is gone "
           "for good, "
@@ -143,17 +205,19 @@ std::optional<v1::Process> ChooseStandby(const v1::ClusterMap& map, const Proces
   };
   if (!seat.has_standby()) return matching.SpareOf(static_cast<int>(shard));
   // Shards without any come first.
-  if (is_better(seat.standby()) || !std::ranges::all_of(map.seats(), &v1::Seat::has_standby))
+  if (spares.empty() || !std::ranges::all_of(map.seats(), &v1::Seat::has_standby))
     return std::nullopt;
   const auto better = std::ranges::find_if(spares, is_better);
-  return better == spares.end() ? std::nullopt : std::optional(*better);
+  if (HasDiskError(seat.standby(), processes)) return better == spares.end() ? spares[0] : *better;
+  if (is_better(seat.standby()) || better == spares.end()) return std::nullopt;
+  return *better;
 }
 
 void SetStandby(uint32_t shard, const v1::Process& standby, v1::ClusterMap& map) {
   v1::Seat& seat = SeatOf(shard, map);
   seat.clear_standby();
   seat.clear_stage();
-  if (!standby.address().empty()) (*seat.mutable_standby() = standby).set_tenure(map.version());
+  if (!standby.address().empty()) *seat.mutable_standby() = Seated(standby, map.version());
 }
 
 void Promote(uint32_t shard, v1::ClusterMap& map) {

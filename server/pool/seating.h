@@ -6,9 +6,13 @@
 #include <optional>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "server/pool/registry.h"
 
 namespace paramd {
+
+// After etcd has come back, the processes that are alive have registered again within this time.
+inline constexpr absl::Duration kRegistrationGrace = absl::Seconds(3);
 
 inline bool IsSame(const v1::Process& one, const v1::Process& other) {
   return one.incarnation() == other.incarnation() && one.address() == other.address();
@@ -18,8 +22,23 @@ inline bool IsSame(const v1::Process& one, const v1::Process& other) {
 const v1::Process* AtAddressOf(const v1::Process& process, const Processes& processes);
 bool IsRegistered(const v1::Process& process, const Processes& processes);
 
-// The registered processes whose address is in no seat.
+// Whether the process is registered, and says that its disk does not work.
+bool HasDiskError(const v1::Process& process, const Processes& processes);
+
+// Whether `process` has written, on being stopped, the copy that `holder` has in that shard's seat.
+bool HasStored(const v1::Process& process, uint32_t shard, const v1::Process& holder);
+
+// The registered processes that no seat has or waits for.
+Processes Unseated(const v1::ClusterMap& map, const Processes& processes);
+// Those of them that can be given one: their disk works, and they are not stopping.
 Processes Spares(const v1::ClusterMap& map, const Processes& processes);
+
+inline bool CanTakeOver(const v1::Seat& seat) { return seat.stage() != v1::Seat::SEEDING; }
+
+// Whether a process without a seat is to become the shard's primary, with what its disk has.
+// `watched` is for how long etcd has been there to show which other processes are.
+bool MayReseat(const v1::Process& self, uint32_t shard, const v1::Seat& seat,
+               const Processes& processes, absl::Duration watched);
 
 // Why a cluster cannot form, or lacks a shard, until an operator acts. Empty if there is no such
 // reason. `shards` is the --shards flag.
@@ -30,7 +49,8 @@ std::string Obstacle(const v1::ClusterMap& map, const Processes& processes, uint
 absl::Status AddSeats(uint32_t seats, const Processes& processes, v1::ClusterMap& map);
 
 // The spare that the shard is to have as its standby. As many shards as can get one on another
-// host. A shard that has a standby gets only one that is better.
+// host. A shard that has a standby gets only one that is better: on another host, or with a disk
+// that works.
 std::optional<v1::Process> ChooseStandby(const v1::ClusterMap& map, const Processes& processes,
                                          uint32_t shard);
 

@@ -18,7 +18,7 @@ struct EtcdOptions {
   Credentials credentials;
 };
 
-// It keeps to one endpoint until that fails.
+// It keeps to one connection until that fails, and then goes on to the next endpoint or address.
 std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options);
 
 }  // namespace paramd

@@ -12,7 +12,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/arena.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/proto_utils.h"
@@ -26,10 +25,10 @@
 #include "grpcpp/support/method_handler.h"
 #include "proto/address.h"
 #include "proto/clock.h"
-#include "proto/cords.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "proto/transport.h"
+#include "server/rpc/exchange_stream.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/pipes.h"
@@ -45,17 +44,13 @@ TokenDigest TokenOf(const grpc::ServerContext& context) {
       absl::StartsWithIgnoreCase(value, kTokenPrefix) ? value.substr(kTokenPrefix.size()) : "");
 }
 
-Call CallOf(const grpc::ServerContext& context, Throttle& bytes) {
+Call CallOf(const grpc::ServerContext& context, Capacity& capacity) {
   const std::chrono::system_clock::time_point deadline = context.deadline();
   Call call{context.peer(), deadline == decltype(deadline)::max()
                                 ? absl::InfiniteFuture()
                                 : Now() + (absl::FromChrono(deadline) - absl::Now())};
   call.token = TokenOf(context);
-  // It must not wait for long: a cut may be waiting for this message.
-  call.route.reserve = [&bytes, token = call.token](size_t size) {
-    return size <= Throttles::kFreeBytes ? Throttle::Lease(&bytes, [](void* /*none*/) {})
-                                         : bytes.Take(token, size, Now() + absl::Milliseconds(500));
-  };
+  call.route.reserve = capacity.ReserveFor(call.token);
   return call;
 }
 
@@ -77,8 +72,8 @@ std::shared_ptr<grpc::ServerCredentials> SecurityOf(const ServerOptions& options
 // Registers methods as generated code does, but parses their requests itself.
 class Service final : public grpc::Service {
  public:
-  Service(std::string name, Node& node, Throttles& throttles)
-      : name_(std::move(name)), node_(node), throttles_(throttles) {}
+  Service(std::string name, Node& node, Capacity& capacity)
+      : name_(std::move(name)), node_(node), capacity_(capacity) {}
 
   template <typename Request, typename Response>
   void AddUnary(std::string_view name,
@@ -94,7 +89,7 @@ class Service final : public grpc::Service {
                                                  Response* response) {
       grpc::ByteBuffer shared = *bytes;
       Request request;
-      const Call call = CallOf(*context, throttles_.bytes);
+      const Call call = CallOf(*context, capacity_);
       absl::Status status = node_.Authenticate(call);
       if (status.ok()) status = ParseRequest(shared, request);
       return Answer(status.ok() ? (handler.*method)(call, request, *response) : status);
@@ -103,10 +98,14 @@ class Service final : public grpc::Service {
         new grpc::internal::RpcMethodHandler<Service, grpc::ByteBuffer, Response>(handle, this));
   }
 
-  void AddExchange() {
+  void AddExchange(uint64_t window_bytes) {
     Add("Exchange", grpc::internal::RpcMethod::BIDI_STREAMING,
         new grpc::internal::BidiStreamingHandler<Service, grpc::ByteBuffer, v1::Values>(
-            &Service::Exchange, this));
+            [window_bytes](Service* self, grpc::ServerContext* context,
+                           ExchangeStream::Messages* stream) {
+              return self->Exchange(context, stream, window_bytes);
+            },
+            this));
   }
 
  private:
@@ -121,30 +120,17 @@ class Service final : public grpc::Service {
     return ToGrpc(status);
   }
 
-  grpc::Status Exchange(grpc::ServerContext* context,
-                        grpc::ServerReaderWriter<v1::Values, grpc::ByteBuffer>* stream) {
-    const Call call = CallOf(*context, throttles_.bytes);
+  grpc::Status Exchange(grpc::ServerContext* context, ExchangeStream::Messages* stream,
+                        uint64_t window_bytes) {
+    Call call = CallOf(*context, capacity_);
     if (const absl::Status known = node_.Authenticate(call); !known.ok()) return Answer(known);
-    const Throttle::Lease seat = throttles_.streams.Take(call.token, 1, absl::InfinitePast());
-    if (seat == nullptr) return Answer(TooManyStreams());
-    const Buffer block(size_t{128} << 10);
-    for (grpc::ByteBuffer bytes; stream->Read(&bytes);) {
-      v1::Values values;
-      {
-        google::protobuf::Arena arena(reinterpret_cast<char*>(block.data()), block.size());
-        auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
-        absl::Status status = ParseRequest(bytes, request);
-        if (status.ok()) status = node_.Exchange(call, request, values);
-        if (!status.ok()) return Answer(status);
-      }
-      if (!stream->Write(values)) break;
-    }
-    return grpc::Status::OK;
+    return Answer(
+        ExchangeStream(node_, capacity_, std::move(call), *context, *stream).Run(window_bytes));
   }
 
   const std::string name_;
   Node& node_;
-  Throttles& throttles_;
+  Capacity& capacity_;
   std::deque<std::string> paths_;
 };
 
@@ -153,13 +139,13 @@ class Server final : public GrpcServer {
   Server(const ServerOptions& options, std::unique_ptr<Listener> listener, Node& node)
       : node_(node),
         listener_(std::move(listener)),
-        throttles_{Throttle(options.message_bytes), Throttle(options.max_connections)},
-        pipes_(node, throttles_, listener_->local_socket(),
+        capacity_(node.memory(), options.message_bytes, options.max_connections),
+        pipes_(node, capacity_, listener_->local_socket(),
                /*plain=*/!options.credentials.has_certificate()),
-        paramd_("Paramd", node, throttles_),
-        admin_("Admin", node, throttles_),
-        peering_("Peering", node, throttles_) {
-    AddMethods();
+        paramd_("Paramd", node, capacity_),
+        admin_("Admin", node, capacity_),
+        peering_("Peering", node, capacity_) {
+    AddMethods(options);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -172,7 +158,8 @@ class Server final : public GrpcServer {
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.RegisterService(&paramd_).RegisterService(&admin_).RegisterService(&peering_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    for (const auto& [name, value] : kFlowControl) builder.AddChannelArgument(name, value);
+    for (const auto& [name, value] : FlowControl(static_cast<int>(options.stream_window_bytes)))
+      builder.AddChannelArgument(name, value);
     // Callers ping every 10 s during a long call, which the default of 5 minutes counts as abuse.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     server_ = builder.BuildAndStart();
@@ -220,15 +207,16 @@ class Server final : public GrpcServer {
          .refused = [this] { node_.CountRefusal("connections"); }});
   }
 
-  void AddMethods() {
+  void AddMethods(const ServerOptions& options) {
     paramd_.AddUnary("GetCluster", &Node::GetCluster);
     paramd_.AddUnary("Create", &Node::Create);
     paramd_.AddUnary("Remove", &Node::Remove);
     paramd_.AddUnary("Describe", &Node::Describe);
     paramd_.AddUnary("Push", &Node::Push);
     paramd_.AddUnary("Pull", &Node::Pull);
-    paramd_.AddExchange();
+    paramd_.AddExchange(options.stream_window_bytes);
     paramd_.AddUnary("OpenPipe", pipes_, &Pipes::Open);
+    paramd_.AddUnary("Reserve", &Node::Reserve);
     paramd_.AddUnary("Heartbeat", &Node::Heartbeat);
     admin_.AddUnary("GetStatus", &Node::GetStatus);
     admin_.AddUnary("Set", &Node::Set);
@@ -246,7 +234,7 @@ class Server final : public GrpcServer {
 
   Node& node_;
   const std::unique_ptr<Listener> listener_;
-  Throttles throttles_;
+  Capacity capacity_;
   Pipes pipes_;
   std::unique_ptr<grpc::experimental::PassiveListener> acceptor_;
   Service paramd_;

@@ -20,6 +20,8 @@ struct ServerOptions {
   uint32_t max_connections = 4096;
   // For the messages that are being worked on.
   uint64_t message_bytes = uint64_t{256} << 20;
+  // How much a gRPC stream may send ahead of what the shard reads.
+  uint64_t stream_window_bytes = uint64_t{8} << 20;
 };
 
 // Serves a node over gRPC and pipes, with health checks and reflection, until the process ends.

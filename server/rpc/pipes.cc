@@ -17,8 +17,8 @@ namespace paramd {
 namespace {
 
 constexpr absl::Duration kHandshake = absl::Seconds(10);
-// How long a client may take over one frame, while the frame takes room from others.
-constexpr absl::Duration kFrameTime = absl::Seconds(30);
+// The thread, the buffers that stay between frames, and the trainer's other connection.
+constexpr uint64_t kPipeBytes = uint64_t{256} << 10;
 constexpr size_t kMostTickets = 4096;
 
 absl::Cord Lend(Bytes bytes) {
@@ -28,12 +28,12 @@ absl::Cord Lend(Bytes bytes) {
 // One pipe, after its hello.
 class Conversation {
  public:
-  Conversation(Node& node, Throttles& throttle, Call call, int socket, Inbox& inbox)
-      : node_(node), throttle_(throttle), call_(std::move(call)), socket_(socket), inbox_(inbox) {}
+  Conversation(Node& node, Capacity& capacity, Call call, int socket, Inbox& inbox)
+      : node_(node), capacity_(capacity), call_(std::move(call)), socket_(socket), inbox_(inbox) {}
 
   void Run() {
-    const Throttle::Lease seat = throttle_.streams.Take(call_.token, 1, absl::InfinitePast());
-    absl::Status status = seat == nullptr ? TooManyStreams() : absl::OkStatus();
+    const absl::StatusOr<Throttle::Lease> seat = capacity_.TakeSeat(call_.token, kPipeBytes);
+    absl::Status status = seat.status();
     while (status.ok()) status = Answer();
     Frame frame{.code = static_cast<uint32_t>(status.code()),
                 .message_bytes = static_cast<uint32_t>(status.message().size())};
@@ -57,7 +57,7 @@ class Conversation {
     transfer_.Add(AsBytes(extents_));
     transfer_.Add(message_.Reserve(frame.message_bytes));
     transfer_.Add(inline_values);
-    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, Now() + kFrameTime, stall_));
+    RETURN_IF_ERROR(ReceiveAll(socket_, inbox_, transfer_, Now() + Capacity::kMessageTime, stall_));
     for (const Descriptor& file : std::exchange(inbox_.descriptors, {}))
       RETURN_IF_ERROR(regions_.Map(file));
     absl::Cord values = Lend(inline_values);
@@ -88,19 +88,22 @@ class Conversation {
                        " each at most"));
     }
     const uint64_t bytes = uint64_t{frame.message_bytes} + frame.value_bytes + frame.reply_bytes;
-    const Throttle::Lease lease =
-        bytes <= Throttles::kFreeBytes
-            ? nullptr
-            : throttle_.bytes.Take(call_.token, bytes, absl::InfiniteFuture());
-    const absl::Cleanup release = [&] {
+    ASSIGN_OR_RETURN(Throttle::Lease lease, capacity_.TakeRoom(call_.token, bytes));
+    const auto release = [&] {
       if (lease == nullptr) return;
       message_ = {};
       values_ = {};
+      lease = nullptr;
+      // The frame's room covered its reply, which now needs room of its own, unless it is shared.
+      if (outputs_.empty()) call_.route.reserve = capacity_.ReserveFor(call_.token);
     };
-    const bool crowded = lease != nullptr && throttle_.bytes.IsCrowded();
+    const absl::Cleanup at_last = release;
+    call_.route.reserve = nullptr;
+    call_.route.release = std::cref(release);
+    const bool crowded = lease != nullptr && capacity_.IsCrowded();
     // A push that waits for a cut must soon make room for those that the cut waits for.
     call_.deadline = crowded ? Now() + absl::Milliseconds(500) : absl::InfiniteFuture();
-    stall_ = crowded ? absl::Seconds(1) : kFrameTime;
+    stall_ = crowded ? absl::Seconds(1) : Capacity::kMessageTime;
     ASSIGN_OR_RETURN(const absl::Cord values, Receive(frame));
     google::protobuf::Arena arena(reinterpret_cast<char*>(block_.data()), block_.size());
     auto& request = *google::protobuf::Arena::Create<v1::ExchangeRequest>(&arena);
@@ -123,13 +126,13 @@ class Conversation {
     transfer_.Add(AsBytes(text_));
     for (const std::string_view chunk : weights.Chunks()) transfer_.Add(AsBytes(chunk));
     // Half a frame cannot be followed by a status.
-    absl::Status sent = SendAll(socket_, transfer_, Now() + kFrameTime, stall_);
+    absl::Status sent = SendAll(socket_, transfer_, Now() + Capacity::kMessageTime, stall_);
     if (!sent.ok()) shutdown(socket_, SHUT_RDWR);
     return sent;
   }
 
   Node& node_;
-  Throttles& throttle_;
+  Capacity& capacity_;
   Call call_;
   const int socket_;
   Inbox& inbox_;
@@ -192,8 +195,8 @@ void Pipes::Serve(const Descriptor& socket, bool local) {
   if (!ticket) return;
   hello.secret = ticket->proof;
   transfer.Add(BytesOfObject(hello));
-  if (SendAll(socket.get(), transfer).ok())
-    Conversation(node_, throttle_, ticket->call, socket.get(), inbox).Run();
+  if (SendAll(socket.get(), transfer, Now() + kHandshake).ok())
+    Conversation(node_, capacity_, ticket->call, socket.get(), inbox).Run();
 }
 
 }  // namespace paramd

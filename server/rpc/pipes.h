@@ -9,7 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "proto/frames.h"
 #include "server/cluster/node.h"
-#include "server/rpc/throttle.h"
+#include "server/rpc/capacity.h"
 
 namespace paramd {
 
@@ -17,8 +17,8 @@ namespace paramd {
 class Pipes {
  public:
   // `local_socket` is the daemon's abstract Unix socket. Pipes over TCP are offered if `plain`.
-  Pipes(Node& node, Throttles& throttle, std::string local_socket, bool plain)
-      : node_(node), throttle_(throttle), local_socket_(std::move(local_socket)), plain_(plain) {}
+  Pipes(Node& node, Capacity& capacity, std::string local_socket, bool plain)
+      : node_(node), capacity_(capacity), local_socket_(std::move(local_socket)), plain_(plain) {}
 
   absl::Status Open(const Call& call, const v1::OpenPipeRequest& request,
                     v1::OpenPipeResponse& response);
@@ -38,7 +38,7 @@ class Pipes {
   std::optional<Ticket> Redeem(const Hello& hello);
 
   Node& node_;
-  Throttles& throttle_;
+  Capacity& capacity_;
   const std::string local_socket_;
   const bool plain_;
   absl::Mutex mu_;

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/access/access.h"
@@ -33,21 +32,6 @@ class Throttle {
   uint64_t used_ ABSL_GUARDED_BY(mu_) = 0;
   std::map<TokenDigest, uint64_t> used_by_ ABSL_GUARDED_BY(mu_);
 };
-
-// What all connections share.
-struct Throttles {
-  // Smaller messages pass freely: each stream has one at most.
-  static constexpr uint64_t kFreeBytes = uint64_t{64} << 10;
-
-  // The bytes of the messages that are being worked on. Those that wait stay in their sockets.
-  Throttle bytes;
-  // Pipes and streams, each of which has a thread.
-  Throttle streams;
-};
-
-inline absl::Status TooManyStreams() {
-  return absl::UnavailableError("the token has half of the shard's --max-connections in use");
-}
 
 }  // namespace paramd
 

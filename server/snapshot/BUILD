@@ -7,6 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//server/health",
         "//server/training",
         "@conda//:spdlog",
     ],

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -45,21 +46,14 @@ const v1::Manifest* NewestSnapshot(const v1::Ledger& ledger, std::string_view jo
   return nullptr;
 }
 
-Archive::Archive(FileSystem& fs, Path data_dir, Path backup_dir, const Territory& slots,
-                 Progress& progress)
-    : fs_(fs),
-      data_dir_(std::move(data_dir)),
-      backup_dir_(std::move(backup_dir)),
-      slots_(slots),
-      progress_(progress) {}
-
 Path Archive::Directory(const v1::Manifest& manifest) const {
   return data_dir_ / "snapshots" / RelativePath(manifest);
 }
 
-std::vector<Path> Archive::Copies(const v1::Manifest& manifest) const {
-  std::vector<Path> copies = {Directory(manifest)};
-  if (!backup_dir_.empty()) copies.push_back(backup_dir_ / RelativePath(manifest));
+std::vector<Archive::Location> Archive::Copies(const v1::Manifest& manifest) const {
+  std::vector<Location> copies = {{&fs_, Directory(manifest)}};
+  if (!backup_.directory().empty())
+    copies.push_back({&backup_, backup_.directory() / RelativePath(manifest)});
   return copies;
 }
 
@@ -74,15 +68,24 @@ std::vector<uint32_t> Archive::PartsHere(const v1::Manifest& manifest) const {
 
 absl::StatusOr<bool> Archive::HasState() const {
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, fs_.List(data_dir_ / "snapshots"));
-  return !jobs.empty() || fs_.Exists(ShutdownFile()) || fs_.Exists(UsedShutdownFile());
+  ASSIGN_OR_RETURN(const bool unused, fs_.Exists(ShutdownFile()));
+  ASSIGN_OR_RETURN(const bool used, fs_.Exists(UsedShutdownFile()));
+  return !jobs.empty() || unused || used;
 }
 
-absl::Status Archive::Copy(const v1::Manifest& manifest, uint32_t part, const Path& from,
-                           const Path& to) const {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, fs_.OpenToRead(PartPath(from, part)));
+uint64_t Archive::UsedShutdownBytes(absl::Duration most) const {
+  const absl::StatusOr<std::unique_ptr<Source>> file =
+      fs_.Hurried(most).OpenToRead(UsedShutdownFile());
+  return file.ok() ? (*file)->size() : 0;
+}
+
+absl::Status Archive::Copy(const v1::Manifest& manifest, uint32_t part, const Location& from,
+                           const Location& to) const {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
+                   from.fs->OpenToRead(PartPath(from.directory, part)));
   Progress::Scope work(progress_, source->size(), /*interruptible=*/true);
-  return CopyPart(*source, manifest.parts(static_cast<int>(part)), fs_, PartPath(to, part),
-                  work.on_bytes());
+  return CopyPart(*source, manifest.parts(static_cast<int>(part)), *to.fs,
+                  PartPath(to.directory, part), work.on_bytes());
 }
 
 absl::StatusOr<absl::Cord> Archive::ReadChunk(const v1::Manifest& manifest, uint32_t part,
@@ -109,10 +112,12 @@ absl::Status Archive::Keep(const v1::Manifest& manifest, uint32_t part,
 
 absl::StatusOr<std::vector<v1::StreamHeader>> Archive::Verify(const v1::Manifest& manifest,
                                                               bool repair) const {
-  const std::vector<Path> copies = Copies(manifest);
+  const std::vector<Location> copies = Copies(manifest);
   const auto read = [&](uint32_t part) -> absl::StatusOr<v1::StreamHeader> {
     const absl::StatusOr<std::unique_ptr<Source>> source =
-        fs_.OpenToRead(PartPath(copies[0], part));
+        fs_.OpenToRead(PartPath(Directory(manifest), part));
+    // A disk that hangs has lost nothing.
+    if (absl::IsUnavailable(source.status())) return source.status();
     if (!source.ok()) return absl::DataLossError(source.status().message());
     Progress::Scope work(progress_, (*source)->size(), /*interruptible=*/true);
     return VerifyPart(**source, manifest.parts(static_cast<int>(part)), work.on_bytes());
@@ -136,7 +141,8 @@ absl::Status Archive::Receive(const std::string& job, uint64_t upload, uint32_t 
   const Path directory = Uploads(job) / Hex(upload);
   const Path path = PartPath(directory, part);
   if (offset == 0) {
-    if (!fs_.Exists(directory)) RETURN_IF_ERROR(fs_.Remove(Uploads(job)));
+    ASSIGN_OR_RETURN(const bool begun, fs_.Exists(directory));
+    if (!begun) RETURN_IF_ERROR(fs_.Remove(Uploads(job)));
     RETURN_IF_ERROR(MakeDirectories(fs_, directory));
   } else if (const auto so_far = fs_.OpenToRead(path); !so_far.ok() || (*so_far)->size() < offset) {
     return absl::AbortedError(
@@ -152,8 +158,10 @@ absl::Status Archive::AcceptUpload(const v1::Manifest& manifest) const {
   const Path directory = Directory(manifest);
   for (const uint32_t part : PartsHere(manifest)) {
     const Path path = PartPath(Uploads(manifest.job()) / Hex(manifest.id()), part);
-    if (!fs_.Exists(path)) {
-      if (fs_.Exists(PartPath(directory, part))) continue;  // By an earlier try.
+    ASSIGN_OR_RETURN(const bool uploaded, fs_.Exists(path));
+    if (!uploaded) {
+      ASSIGN_OR_RETURN(const bool accepted_before, fs_.Exists(PartPath(directory, part)));
+      if (accepted_before) continue;
       return absl::AbortedError(
           absl::StrFormat("part %d has not been uploaded to this shard", part));
     }
@@ -165,39 +173,48 @@ absl::Status Archive::AcceptUpload(const v1::Manifest& manifest) const {
   return fs_.Remove(Uploads(manifest.job()));
 }
 
-bool Archive::IsBackedUp(const v1::Manifest& manifest) const {
-  const std::vector<Path> copies = Copies(manifest);
-  return copies.size() > 1 && fs_.Exists(copies[1] / kManifestFile) &&
-         std::ranges::all_of(PartsHere(manifest),
-                             [&](uint32_t part) { return fs_.Exists(PartPath(copies[1], part)); });
+absl::StatusOr<bool> Archive::IsBackedUp(const v1::Manifest& manifest, absl::Duration most) const {
+  if (backup_.directory().empty()) return false;
+  const Path directory = Copies(manifest)[1].directory;
+  Disk disk = backup_.Hurried(most);
+  for (const uint32_t part : PartsHere(manifest)) {
+    ASSIGN_OR_RETURN(const bool exists, disk.Exists(PartPath(directory, part)));
+    if (!exists) return false;
+  }
+  return disk.Exists(directory / kManifestFile);
+}
+
+absl::Status Archive::BackUp(const v1::Ledger& ledger, const v1::Manifest& manifest) const {
+  ASSIGN_OR_RETURN(const bool done, IsBackedUp(manifest));
+  if (done) return absl::OkStatus();
+  const std::vector<Location> copies = Copies(manifest);
+  for (const uint32_t part : PartsHere(manifest)) {
+    ASSIGN_OR_RETURN(const bool here, fs_.Exists(PartPath(Directory(manifest), part)));
+    // A shard that has lost its disk has nothing to copy, which matters only for the newest.
+    if (!here && &manifest != NewestSnapshot(ledger, manifest.job())) return absl::OkStatus();
+    RETURN_IF_ERROR(Copy(manifest, part, copies[0], copies[1]));
+  }
+  return WriteManifest(backup_, copies[1].directory, manifest);
 }
 
 absl::Status Archive::BackUp(const v1::Ledger& ledger) const {
-  if (backup_dir_.empty()) return absl::OkStatus();
-  const auto back_up = [&](const v1::Manifest& manifest) {
-    const std::vector<Path> copies = Copies(manifest);
-    for (const uint32_t part : PartsHere(manifest)) {
-      // A shard that has lost its disk has nothing to copy, which matters only for the newest.
-      if (!fs_.Exists(PartPath(copies[0], part)) &&
-          &manifest != NewestSnapshot(ledger, manifest.job()))
-        return absl::OkStatus();
-      RETURN_IF_ERROR(Copy(manifest, part, copies[0], copies[1]));
-    }
-    return WriteManifest(fs_, copies[1], manifest);
-  };
+  if (backup_.directory().empty()) return absl::OkStatus();
   absl::Status status;
   for (const auto* list : {&ledger.snapshots(), &ledger.unlisted()}) {
-    for (const v1::Manifest& manifest : std::views::reverse(*list)) {
-      if (!IsBackedUp(manifest)) status.Update(back_up(manifest));
-    }
+    for (const v1::Manifest& manifest : std::views::reverse(*list))
+      status.Update(BackUp(ledger, manifest));
   }
   return status;
 }
 
-absl::Status Archive::DropRetiredBackups(const v1::Ledger& ledger) const {
+absl::Status Archive::DropRetiredBackups(const v1::Ledger& ledger,
+                                         absl::Span<const uint64_t> ids) const {
+  if (backup_.directory().empty()) return absl::OkStatus();
+  const std::set<uint64_t> dropped(ids.begin(), ids.end());
   // Shards that share the directory can get in each other's way, so the next round tries again.
   for (const v1::Manifest& manifest : ledger.retired()) {
-    if (!backup_dir_.empty()) fs_.Remove(Copies(manifest)[1]).IgnoreError();
+    if (dropped.contains(manifest.id()))
+      backup_.Remove(Copies(manifest)[1].directory).IgnoreError();
   }
   return absl::OkStatus();
 }
@@ -223,7 +240,9 @@ absl::Status Archive::SweepJob(const Path& directory, const v1::Ledger& ledger) 
     uint64_t id = 0;
     const bool ours =
         absl::SimpleHexAtoi(name.substr(name.rfind('.') + 1), &id) && name.ends_with(Hex(id));
-    if (!ours || fs_.Exists(path / kManifestFile)) continue;
+    if (!ours) continue;
+    ASSIGN_OR_RETURN(const bool whole, fs_.Exists(path / kManifestFile));
+    if (whole) continue;
     const v1::Manifest* manifest = FindSnapshot(ledger, id);
     if (manifest == nullptr) {
       status.Update(fs_.Remove(path));

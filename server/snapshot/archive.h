@@ -11,10 +11,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "absl/types/span.h"
 #include "proto/placement.h"
 #include "proto/state.pb.h"
 #include "proto/stream/file_system.h"
 #include "proto/stream/snapshot_files.h"
+#include "server/health/disk.h"
 #include "server/snapshot/progress.h"
 #include "server/store/territory.h"
 
@@ -32,24 +34,36 @@ const v1::Manifest* NewestSnapshot(const v1::Ledger& ledger, std::string_view jo
 // Thread-safe.
 class Archive {
  public:
-  // `backup_dir` may be empty.
-  Archive(FileSystem& fs, Path data_dir, Path backup_dir, const Territory& slots,
-          Progress& progress);
+  // `backup` has an empty directory if there is none.
+  Archive(Disk& data, Disk& backup, const Territory& slots, Progress& progress)
+      : fs_(data),
+        data_dir_(data.directory()),
+        backup_(backup),
+        slots_(slots),
+        progress_(progress) {}
 
-  FileSystem& fs() const { return fs_; }
+  Disk& fs() const { return fs_; }
 
   // What a shard writes when it is stopped, and the name of that file once it has served from it.
   Path ShutdownFile() const { return data_dir_ / "shutdown"; }
   Path UsedShutdownFile() const { return data_dir_ / "shutdown.used"; }
 
   Path Directory(const v1::Manifest& manifest) const;
+  // A snapshot's directory, and the disk that it is on.
+  struct Location {
+    FileSystem* fs;
+    Path directory;
+  };
   // That directory, and then the backup's.
-  std::vector<Path> Copies(const v1::Manifest& manifest) const;
+  std::vector<Location> Copies(const v1::Manifest& manifest) const;
   // The parts that hold any of this shard's slots.
   std::vector<uint32_t> PartsHere(const v1::Manifest& manifest) const;
 
   // Whether the data directory holds any saved state.
   absl::StatusOr<bool> HasState() const;
+
+  // The size of the used shutdown file, or 0. A stop that needs its room deletes it.
+  uint64_t UsedShutdownBytes(absl::Duration most = absl::InfiniteDuration()) const;
 
   // Reads every part of PartsHere, and returns their headers. With `repair`, a part that is missing
   // or damaged is first copied back from the backup.
@@ -70,8 +84,10 @@ class Archive {
   // Copies this shard's part of each snapshot to the backup directory, unless it is there.
   absl::Status BackUp(const v1::Ledger& ledger) const;
   // Only once every shard has backed up what takes their place.
-  absl::Status DropRetiredBackups(const v1::Ledger& ledger) const;
-  bool IsBackedUp(const v1::Manifest& manifest) const;
+  absl::Status DropRetiredBackups(const v1::Ledger& ledger, absl::Span<const uint64_t> ids) const;
+  // It waits no longer than `most` for each call on the backup's disk.
+  absl::StatusOr<bool> IsBackedUp(const v1::Manifest& manifest,
+                                  absl::Duration most = absl::InfiniteDuration()) const;
 
   // Writes the manifests that are missing, and deletes retired snapshots and what unfinished saves
   // have left. No save or restore may be under way. Whole snapshots that the ledger has never heard
@@ -85,12 +101,13 @@ class Archive {
   Path Uploads(const std::string& job) const { return data_dir_ / "uploads" / job; }
   absl::Status SweepJob(const Path& directory, const v1::Ledger& ledger) const;
   absl::Status RemoveTemporaries(const Path& directory) const;
-  absl::Status Copy(const v1::Manifest& manifest, uint32_t part, const Path& from,
-                    const Path& to) const;
+  absl::Status Copy(const v1::Manifest& manifest, uint32_t part, const Location& from,
+                    const Location& to) const;
+  absl::Status BackUp(const v1::Ledger& ledger, const v1::Manifest& manifest) const;
 
-  FileSystem& fs_;
+  Disk& fs_;
   const Path data_dir_;
-  const Path backup_dir_;
+  Disk& backup_;
   const Territory& slots_;
   Progress& progress_;
 };

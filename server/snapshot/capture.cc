@@ -24,7 +24,8 @@ Capture::Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_byt
     for (const Entry& entry : job->Entries()) {
       if (entry.draft && !with_drafts) continue;
       entry.Save(job->name(), *header_.add_tensors(), parcels_.emplace_back());
-      for (Pages& unit : entry.tensor->units()) unit.Freeze(*this, tensors_.size());
+      for (Pages& unit : entry.tensor->units()) bytes_ += unit.Freeze(*this, tensors_.size());
+      for (const Parcel::Ptr& parcel : parcels_.back()) bytes_ += parcel->page().size();
       tensors_.push_back(entry.tensor);
     }
   }
@@ -35,12 +36,6 @@ Capture::~Capture() {
   for (const std::shared_ptr<Tensor>& tensor : tensors_) {
     for (Pages& unit : tensor->units()) unit.Thaw();
   }
-}
-
-uint64_t Capture::bytes() const {
-  uint64_t bytes = 0;
-  for (const v1::TensorState& state : header_.tensors()) bytes += state.info().bytes();
-  return bytes;
 }
 
 void Capture::Abort() {

@@ -36,8 +36,8 @@ class Capture final : private PageSink {
   // The jobs and tensors. The caller may fill in the rest.
   v1::StreamHeader& header() { return header_; }
   const Tensor& tensor(uint32_t index) const { return *tensors_[index]; }
-  // About how many bytes Run will hand out.
-  uint64_t bytes() const;
+  // The bytes of the pages that Run will hand out, at most.
+  uint64_t bytes() const { return bytes_; }
 
   // Gives every page to `consume` once, in batches made by AppendRecord. Call it at most once.
   absl::Status Run(absl::FunctionRef<absl::Status(MutableBytes batch)> consume);
@@ -63,6 +63,7 @@ class Capture final : private PageSink {
   const size_t queue_bytes_;
   const std::optional<SlotSet> only_;
   v1::StreamHeader header_;
+  uint64_t bytes_ = 0;
   std::vector<std::shared_ptr<Tensor>> tensors_;
   // The buffered gradients of each tensor.
   std::vector<std::vector<Parcel::Ptr>> parcels_;

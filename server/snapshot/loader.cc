@@ -34,6 +34,7 @@ absl::StatusOr<Entry*> Loader::Prepare(int index, const v1::TensorState& state) 
   const uint64_t generation = wanted_[index]->generation();
   entry.version = saved.generation() == generation ? saved.version() : generation;
   entry.unsettled = state.unsettled();
+  if (state.blurred()) entry.blurred = entry.version;
   entry.records.insert(state.records().begin(), state.records().end());
   if (entry.team != nullptr) entry.team->Merge(state.team());
   return &entry;

@@ -15,13 +15,6 @@
 namespace paramd {
 namespace {
 
-absl::StatusOr<v1::StreamHeader> ReadHeader(FileSystem& fs, const Path& path) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, fs.OpenToRead(path));
-  v1::StreamHeader header;
-  RETURN_IF_ERROR(RecordReader(*source).Start(RecordKind::kStreamHeader, header));
-  return header;
-}
-
 bool AppliesTo(const v1::CatalogEntry::Source& source, uint32_t shard) {
   return !source.has_shard() || source.shard() == shard;
 }
@@ -31,24 +24,36 @@ bool AppliesTo(const v1::CatalogEntry::Source& source, uint32_t shard) {
 // One copy of a snapshot, or else the shutdown file.
 struct Recovery::Candidate {
   const v1::Manifest* manifest = nullptr;
+  FileSystem* fs = nullptr;
   Path path;
   uint64_t version = 0;
   // A shutdown file from which the shard has not served yet.
   bool clean = false;
 };
 
+absl::StatusOr<v1::StreamHeader> ReadStreamHeader(FileSystem& fs, const Path& path) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, fs.OpenToRead(path));
+  v1::StreamHeader header;
+  RETURN_IF_ERROR(RecordReader(*source).Start(RecordKind::kStreamHeader, header));
+  return header;
+}
+
 uint64_t OriginOn(const v1::CatalogEntry& entry, uint32_t shard) {
   const auto found = entry.shard_origins().find(shard);
   return found == entry.shard_origins().end() ? entry.origin() : found->second;
 }
 
-std::optional<Recovery::Candidate> Recovery::ShutdownCandidate(const v1::Ledger& ledger) const {
+absl::StatusOr<std::optional<Recovery::Candidate>> Recovery::ShutdownCandidate(
+    const v1::Ledger& ledger) const {
   FileSystem& fs = archive_.fs();
-  const bool unused = fs.Exists(archive_.ShutdownFile());
-  Candidate candidate{.path = unused ? archive_.ShutdownFile() : archive_.UsedShutdownFile()};
-  if (!fs.Exists(candidate.path)) return std::nullopt;
+  ASSIGN_OR_RETURN(const bool unused, fs.Exists(archive_.ShutdownFile()));
+  Candidate candidate{.fs = &fs,
+                      .path = unused ? archive_.ShutdownFile() : archive_.UsedShutdownFile()};
+  ASSIGN_OR_RETURN(const bool exists, fs.Exists(candidate.path));
+  if (!exists) return std::nullopt;
   // If the header cannot be read, the file is tried first, and fails there with its reason.
-  const absl::StatusOr<v1::StreamHeader> header = ReadHeader(fs, candidate.path);
+  const absl::StatusOr<v1::StreamHeader> header = ReadStreamHeader(fs, candidate.path);
+  if (absl::IsUnavailable(header.status())) return header.status();
   // In a pool, the process may have held other slots then.
   if (header.ok() && (header->shard() != shard_ || (slots_.held() & ~SlotsOf(*header)).any()))
     return std::nullopt;
@@ -58,13 +63,13 @@ std::optional<Recovery::Candidate> Recovery::ShutdownCandidate(const v1::Ledger&
   return candidate;
 }
 
-std::vector<Recovery::Candidate> Recovery::Candidates(
+absl::StatusOr<std::vector<Recovery::Candidate>> Recovery::Candidates(
     const v1::Ledger& ledger, const std::vector<const v1::CatalogEntry*>& wanted,
     bool starting) const {
   std::vector<Candidate> candidates;
   if (starting) {
-    if (std::optional<Candidate> file = ShutdownCandidate(ledger))
-      candidates.push_back(*std::move(file));
+    ASSIGN_OR_RETURN(std::optional<Candidate> file, ShutdownCandidate(ledger));
+    if (file) candidates.push_back(*std::move(file));
   }
   std::set<std::pair<uint64_t, uint64_t>> seen;
   for (const v1::CatalogEntry* entry : wanted) {
@@ -72,8 +77,8 @@ std::vector<Recovery::Candidate> Recovery::Candidates(
       const v1::Manifest* manifest = FindSnapshot(ledger, source.snapshot());
       if (manifest == nullptr || !seen.emplace(source.snapshot(), source.version()).second)
         continue;
-      for (Path& copy : archive_.Copies(*manifest)) {
-        candidates.push_back({manifest, std::move(copy), source.version()});
+      for (auto& [fs, directory] : archive_.Copies(*manifest)) {
+        candidates.push_back({manifest, fs, std::move(directory), source.version()});
       }
     }
   }
@@ -85,7 +90,7 @@ std::vector<Recovery::Candidate> Recovery::Candidates(
 absl::Status Recovery::Load(const Candidate& candidate, Loader::Matcher match,
                             Loader& loader) const {
   const auto load = [&](const Path& path, const v1::Manifest::Part* part) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, archive_.fs().OpenToRead(path));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, candidate.fs->OpenToRead(path));
     Progress::Scope work(progress_, source->size(), /*interruptible=*/false);
     return loader.Load(*source, part, match, work.on_bytes());
   };
@@ -150,7 +155,8 @@ absl::StatusOr<Recovered> Recovery::Run(const v1::Ledger& ledger,
                                         const std::vector<const v1::CatalogEntry*>& wanted,
                                         bool starting) const {
   Recovered recovered{.entries = std::vector<Entry>(wanted.size())};
-  for (const Candidate& candidate : Candidates(ledger, wanted, starting)) {
+  ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, Candidates(ledger, wanted, starting));
+  for (const Candidate& candidate : candidates) {
     const absl::Status status = Try(candidate, wanted, recovered);
     if (status.ok()) continue;
     if (!absl::IsDataLoss(status) && !absl::IsNotFound(status)) return status;
@@ -179,8 +185,10 @@ absl::StatusOr<Recovered> Recovery::Run(const v1::Ledger& ledger,
 
 absl::Status Recovery::DropUsedShutdownFile(const v1::Ledger& ledger) const {
   FileSystem& fs = archive_.fs();
-  if (!fs.Exists(archive_.UsedShutdownFile())) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const v1::StreamHeader header, ReadHeader(fs, archive_.UsedShutdownFile()));
+  ASSIGN_OR_RETURN(const bool exists, fs.Exists(archive_.UsedShutdownFile()));
+  if (!exists) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const v1::StreamHeader header,
+                   ReadStreamHeader(fs, archive_.UsedShutdownFile()));
   const auto newer = [&](const v1::CatalogEntry::Source& source) {
     return AppliesTo(source, shard_) && source.version() > header.ledger_version();
   };

@@ -24,6 +24,8 @@ namespace paramd {
 // The generation at which one shard's data was last created or restored.
 uint64_t OriginOn(const v1::CatalogEntry& entry, uint32_t shard);
 
+absl::StatusOr<v1::StreamHeader> ReadStreamHeader(FileSystem& fs, const Path& path);
+
 struct Recovered {
   // One for each tensor asked for. One that no file holds is lost, or has no tensor if it is a
   // draft.
@@ -56,10 +58,10 @@ class Recovery {
  private:
   struct Candidate;
 
-  std::optional<Candidate> ShutdownCandidate(const v1::Ledger& ledger) const;
-  std::vector<Candidate> Candidates(const v1::Ledger& ledger,
-                                    const std::vector<const v1::CatalogEntry*>& wanted,
-                                    bool starting) const;
+  absl::StatusOr<std::optional<Candidate>> ShutdownCandidate(const v1::Ledger& ledger) const;
+  absl::StatusOr<std::vector<Candidate>> Candidates(
+      const v1::Ledger& ledger, const std::vector<const v1::CatalogEntry*>& wanted,
+      bool starting) const;
   absl::Status Load(const Candidate& candidate, Loader::Matcher match, Loader& loader) const;
   absl::Status Try(const Candidate& candidate, const std::vector<const v1::CatalogEntry*>& wanted,
                    Recovered& recovered) const;

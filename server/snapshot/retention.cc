@@ -90,10 +90,11 @@ std::set<uint64_t> ExpiredSnapshots(const v1::Ledger& ledger, absl::Time now,
 }
 
 void DropSnapshots(const std::set<uint64_t>& ids, v1::Ledger& ledger) {
-  // Every shard sweeps after each change, so this only has to outlast a few crashes.
-  constexpr int kRetiredKept = 64;
+  // Every shard sweeps after each change, so this only has to outlast a few crashes, or a few
+  // rounds of all jobs in which the backups fail.
+  const int kept = std::max(64, ledger.snapshots_size());
   auto& retired = *ledger.mutable_retired();
-  retired.DeleteSubrange(0, std::max(retired.size() - kRetiredKept, 0));
+  retired.DeleteSubrange(0, std::max(retired.size() - kept, 0));
 
   std::set<uint64_t> needed;
   for (const v1::CatalogEntry& entry : ledger.tensors()) {

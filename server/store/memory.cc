@@ -10,24 +10,45 @@
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "proto/limits.h"
+#include "server/store/trainer_memory.h"
 
 namespace paramd {
 namespace {
 
 constexpr size_t kMaxChunk = size_t{64} << 20;
 
+uint64_t WithOverdraft(uint64_t limit) {
+  return limit + std::min(limit / MemoryBudget::kOverdraftDivisor, UINT64_MAX - limit);
+}
+
+// Adds `bytes` to `count`, unless that would pass `most`.
+bool TryAdd(std::atomic<uint64_t>& count, uint64_t bytes, uint64_t most) {
+  uint64_t before = count;
+  do {
+    if (absl::uint128(before) + bytes > most) return false;
+  } while (!count.compare_exchange_weak(before, before + bytes));
+  return true;
+}
+
 }  // namespace
 
+MemoryBudget::MemoryBudget(uint64_t limit, Quotas quotas, uint64_t load_limit)
+    : limit_(limit),
+      load_limit_(std::max(load_limit, WithOverdraft(limit))),
+      quotas_(std::move(quotas)) {}
+
+MemoryBudget::~MemoryBudget() = default;
+
 MemoryBudget& MemoryBudget::Of(const std::string& job) {
-  const auto quota = quotas_.find(quotas_.contains(job) ? job : "*");
-  if (quota == quotas_.end()) return *this;
   const absl::MutexLock lock(mu_);
   std::unique_ptr<MemoryBudget>& own = of_jobs_[job];
-  if (own == nullptr) {
-    own = std::make_unique<MemoryBudget>(quota->second);
-    own->whole_ = this;
-    own->job_ = job;
-  }
+  if (own != nullptr) return *own;
+  const auto quota = quotas_.find(quotas_.contains(job) ? job : "*");
+  own = quota == quotas_.end() ? std::make_unique<MemoryBudget>(limit_, Quotas(), load_limit_)
+                               : std::make_unique<MemoryBudget>(quota->second);
+  own->whole_ = this;
+  own->job_ = job;
+  own->trainers_ = std::make_unique<TrainerMemory>(*own);
   return *own;
 }
 
@@ -35,16 +56,27 @@ bool MemoryBudget::HasRoomFor(absl::uint128 bytes) const {
   return bytes + used() <= limit_ && (whole_ == nullptr || whole_->HasRoomFor(bytes));
 }
 
-bool MemoryBudget::TryTake(uint64_t bytes, bool may_overdraw) {
-  const absl::uint128 most =
-      absl::uint128(limit_) + (may_overdraw ? limit_ / kOverdraftDivisor : 0);
-  uint64_t used = used_;
-  do {
-    if (absl::uint128(used) + bytes > most) return false;
-  } while (!used_.compare_exchange_weak(used, used + bytes));
-  if (whole_ == nullptr || whole_->TryTake(bytes, may_overdraw)) return true;
+bool MemoryBudget::TryTake(uint64_t bytes, Reach reach) {
+  const uint64_t most = reach == Reach::kLimit ? limit_ : WithOverdraft(limit_);
+  if (!TryAdd(used_, bytes, reach == Reach::kAny ? UINT64_MAX : most)) return false;
+  if (whole_ == nullptr || whole_->TryTake(bytes, reach)) return true;
   used_ -= bytes;
   return false;
+}
+
+bool MemoryBudget::TryTakeData(uint64_t bytes, bool loading) {
+  if (!TryAdd(loading ? data_bytes_ : used_, bytes, loading ? load_limit_ : limit_)) return false;
+  (loading ? used_ : data_bytes_) += bytes;
+  if (whole_ == nullptr || whole_->TryTakeData(bytes, loading)) return true;
+  used_ -= bytes;
+  data_bytes_ -= bytes;
+  return false;
+}
+
+void MemoryBudget::ReturnData(uint64_t bytes) {
+  used_ -= bytes;
+  data_bytes_ -= bytes;
+  if (whole_ != nullptr) whole_->ReturnData(bytes);
 }
 
 void MemoryBudget::Return(uint64_t bytes) {
@@ -56,7 +88,7 @@ absl::Status MemoryBudget::Refusal(std::string_view what, uint64_t bytes) const 
   if (whole_ != nullptr && !whole_->HasRoomFor(bytes)) return whole_->Refusal(what, bytes);
   return absl::ResourceExhaustedError(absl::StrFormat(
       "%s needs %s on a shard where %s %s of %s; raise %s or use more shards", what,
-      HumanBytes(bytes), whole_ == nullptr ? "tensors take" : "job " + Quoted(job_) + " takes",
+      HumanBytes(bytes), whole_ == nullptr ? "jobs take" : "job " + Quoted(job_) + " takes",
       HumanBytes(used()), HumanBytes(limit_), whole_ == nullptr ? "--max-memory" : "its --quota"));
 }
 
@@ -89,11 +121,11 @@ void MemoryBudget::DeleteChunk(MemoryBlock chunk) {
 
 Arena::~Arena() {
   for (MemoryBlock& chunk : chunks_) budget_.DeleteChunk(std::move(chunk));
-  budget_.Return(charged_);
+  budget_.ReturnData(charged_);
 }
 
 bool Arena::TryCharge(size_t bytes) {
-  if (!budget_.TryTake(bytes, may_overdraw_)) return false;
+  if (!budget_.TryTakeData(bytes, may_overdraw_)) return false;
   charged_ += bytes;
   return true;
 }
@@ -118,7 +150,7 @@ std::byte* Arena::Allocate(size_t bytes) {
         std::max(bytes, doubled < kHugePage ? doubled : RoundUp(doubled, kHugePage)));
     if (chunk.bytes().empty()) {
       charged_ -= bytes;
-      budget_.Return(bytes);
+      budget_.ReturnData(bytes);
       return nullptr;
     }
     free_ = chunks_.emplace_back(std::move(chunk)).bytes();
@@ -131,7 +163,7 @@ std::byte* Arena::Allocate(size_t bytes) {
 void Arena::Release(std::byte* memory, size_t bytes) {
   bytes = RoundUp(bytes, kCacheLine);
   charged_ -= bytes;
-  budget_.Return(bytes);
+  budget_.ReturnData(bytes);
   const absl::MutexLock lock(mu_);
   auto run = released_.emplace(memory, bytes).first;
   if (const auto next = released_.extract(memory + bytes)) run->second += next.mapped();

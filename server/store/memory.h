@@ -21,7 +21,9 @@
 
 namespace paramd {
 
-// Counts the bytes of a shard's tensors. Thread-safe.
+class TrainerMemory;
+
+// Counts the bytes that a process spends on its jobs and its trainers. Thread-safe.
 class MemoryBudget {
  public:
   // While this lives, memory that is freed is used again, which spares the system clearing it.
@@ -39,23 +41,39 @@ class MemoryBudget {
   // By job, or under "*" for each of the others.
   using Quotas = std::map<std::string, uint64_t, std::less<>>;
 
-  explicit MemoryBudget(uint64_t limit, Quotas quotas = {})
-      : limit_(limit), quotas_(std::move(quotas)) {}
-
-  // What a job's tensors take from: its quota, which takes from this, or else this itself.
-  MemoryBudget& Of(const std::string& job);
-  bool HasRoomFor(absl::uint128 bytes) const;
-
-  // How far a limit can be overdrawn, so that full tables can be loaded, and rounds can go on.
+  // How far a claim on the budget may go.
+  enum class Reach : uint8_t {
+    kLimit,      // For new tensors and rows.
+    kOverdraft,  // For trainers and their rounds, which must go on when tables have filled the
+                 // limit.
+    kAny,        // For what is there already, as in a stored state or on a standby's primary.
+  };
+  // The overdraft is this fraction of the limit.
   static constexpr uint64_t kOverdraftDivisor = 7;
 
-  [[nodiscard]] bool TryTake(uint64_t bytes, bool may_overdraw);
+  // Stored weights can be loaded up to `load_limit`, which is at least the limit and its overdraft.
+  explicit MemoryBudget(uint64_t limit, Quotas quotas = {}, uint64_t load_limit = 0);
+  ~MemoryBudget();
+
+  // What a job takes from. It has the job's quota, if there is one, and takes from this.
+  MemoryBudget& Of(const std::string& job);
+  // Of a job's budget.
+  TrainerMemory& trainers() { return *trainers_; }
+  bool HasRoomFor(absl::uint128 bytes) const;
+
+  // For bookkeeping and buffers.
+  [[nodiscard]] bool TryTake(uint64_t bytes, Reach reach);
   void Return(uint64_t bytes);
+  // For weights and optimizer state. While `loading`, only they count, and against the load limit.
+  [[nodiscard]] bool TryTakeData(uint64_t bytes, bool loading);
+  void ReturnData(uint64_t bytes);
 
   MemoryBlock NewChunk(size_t bytes);
   void DeleteChunk(MemoryBlock chunk);
 
   uint64_t used() const { return used_; }
+  // Of those, the weights and the optimizer state.
+  uint64_t data_bytes() const { return data_bytes_; }
   uint64_t limit() const { return limit_; }
 
   // The RESOURCE_EXHAUSTED for `what`, which needs `bytes`.
@@ -63,11 +81,14 @@ class MemoryBudget {
 
  private:
   const uint64_t limit_;
+  const uint64_t load_limit_;
   const Quotas quotas_;
-  // Of a quota.
+  // These three are set only in a job's budget.
   MemoryBudget* whole_ = nullptr;
   std::string job_;
+  std::unique_ptr<TrainerMemory> trainers_;
   std::atomic<uint64_t> used_ = 0;
+  std::atomic<uint64_t> data_bytes_ = 0;
   std::atomic<bool> recycling_ = false;
   absl::Mutex mu_;
   // By size.
@@ -91,8 +112,8 @@ class Arena {
   // Counts memory that the tensor keeps elsewhere.
   [[nodiscard]] bool TryCharge(size_t bytes);
 
-  // Lets it overdraw. Tables that filled a shard can take a little more when
-  // they are loaded, and must not keep it from starting.
+  // Has it take data as it does while loading. Tables that filled a shard can take a little more
+  // when they are loaded, and must not keep it from starting.
   void set_may_overdraw(bool may) { may_overdraw_ = may; }
 
   uint64_t charged() const { return charged_; }

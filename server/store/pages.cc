@@ -4,12 +4,13 @@
 
 namespace paramd {
 
-void Pages::Freeze(PageSink& sink, uint32_t tensor) {
+size_t Pages::Freeze(PageSink& sink, uint32_t tensor) {
   const absl::MutexLock lock(mu);
   frozen_.assign((used_ + page_bytes_ - 1) / page_bytes_, true);
   frozen_bytes_ = used_;
   sink_ = &sink;
   tensor_ = tensor;
+  return used_;
 }
 
 bool Pages::SaveOne() {

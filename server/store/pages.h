@@ -53,8 +53,8 @@ class Pages {
     return pages_[page];
   }
 
-  // Promises the present data to `sink`, under the number `tensor`.
-  void Freeze(PageSink& sink, uint32_t tensor) ABSL_LOCKS_EXCLUDED(mu);
+  // Promises the present data to `sink`, under the number `tensor`. Returns its size.
+  size_t Freeze(PageSink& sink, uint32_t tensor) ABSL_LOCKS_EXCLUDED(mu);
   // Hands over a frozen page, if there is one. Returns whether any may be left.
   bool SaveOne() ABSL_LOCKS_EXCLUDED(mu);
   // Takes the promise back. The sink is not used again.

@@ -51,13 +51,15 @@ Table::Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start star
       stored_bytes_(spec_.StoredRowBytes()),
       lost_(start == Start::kLost) {
   arena_.set_may_overdraw(start == Start::kLoaded);
-  for (size_t i = 0; i < (spec_.counts() ? 2 : 1) * kStripes; ++i) {
+  for (size_t i = 0; i < Units(spec_); ++i) {
     const uint32_t block = i < kStripes ? 0 : Spec::kCounts;
     Pages& pages = units_.emplace_back(Stripe::PageBytes(spec_.StoredRowBytes(block)), block);
     stripes_.emplace_back(pages, arena_, spec_.StoredRowBytes(block),
                           (3 * kStripes) + (i % kStripes));
   }
 }
+
+size_t Table::Units(const Spec& spec) { return (spec.counts() ? 2 : 1) * kStripes; }
 
 uint64_t Table::BytesNeeded(const Spec& spec, uint64_t rows) {
   rows = std::min(rows, kStripes * RowIndex::kMaxRows);

@@ -17,6 +17,8 @@ class Table final : public Tensor {
   Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start);
 
   static uint64_t BytesNeeded(const Spec& spec, uint64_t rows);
+  // How many stripes it has, of rows and of counts.
+  static size_t Units(const Spec& spec);
 
   uint64_t rows() const override { return rows_; }
   bool lost() const override { return lost_; }

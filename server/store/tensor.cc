@@ -9,8 +9,32 @@ namespace paramd {
 
 absl::StatusOr<std::shared_ptr<Tensor>> Tensor::Create(Spec spec, const Territory& slots,
                                                        MemoryBudget& budget, Start start) {
-  if (!spec.layout.is_table()) return Dense::Create(std::move(spec), slots, budget, start);
-  return std::make_shared<Table>(std::move(spec), slots, budget, start);
+  const uint64_t bytes = BookkeepingBytes(spec);
+  // A tensor that is stored, or that other shards have, must not keep the shard from serving.
+  if (!budget.TryTake(
+          bytes, start == Start::kFresh ? MemoryBudget::Reach::kLimit : MemoryBudget::Reach::kAny))
+    return budget.Refusal(Quoted(spec.name()), bytes);
+  absl::StatusOr<std::shared_ptr<Tensor>> tensor;
+  if (spec.layout.is_table()) {
+    tensor = std::make_shared<Table>(std::move(spec), slots, budget, start);
+  } else {
+    tensor = Dense::Create(std::move(spec), slots, budget, start);
+  }
+  if (tensor.ok()) {
+    (*tensor)->bookkeeping_bytes_ = bytes;
+  } else {
+    budget.Return(bytes);
+  }
+  return tensor;
+}
+
+uint64_t Tensor::BookkeepingBytes(const Spec& spec) {
+  // Measured, on the leader of a catalog of 50,000.
+  constexpr uint64_t kFixedBytes = uint64_t{16} << 10;
+  constexpr uint64_t kDefinitionCopies = 16;
+  constexpr uint64_t kUnitBytes = 256;
+  const uint64_t units = spec.layout.is_table() ? Table::Units(spec) : spec.layout.blocks();
+  return kFixedBytes + (kDefinitionCopies * spec.definition.ByteSizeLong()) + (units * kUnitBytes);
 }
 
 uint64_t Tensor::BytesNeeded(const Spec& spec, const SlotSet& slots, uint64_t rows) {

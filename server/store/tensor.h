@@ -67,7 +67,11 @@ class Tensor {
   // The most bytes of a share with so many rows, or of all the blocks in `slots`.
   static uint64_t BytesNeeded(const Spec& spec, const SlotSet& slots, uint64_t rows);
 
-  virtual ~Tensor() = default;
+  // What a shard spends on a tensor beside its data, with the copies that a cut or a change of the
+  // catalog makes for a moment.
+  static uint64_t BookkeepingBytes(const Spec& spec);
+
+  virtual ~Tensor() { budget_.Return(bookkeeping_bytes_); }
 
   const Spec& spec() const { return spec_; }
   MemoryBudget& budget() const { return budget_; }
@@ -134,6 +138,9 @@ class Tensor {
   MemoryBudget& budget_;
   Arena arena_;
   std::deque<Pages> units_;
+
+ private:
+  uint64_t bookkeeping_bytes_ = 0;
 };
 
 }  // namespace paramd

@@ -75,6 +75,7 @@ void Entry::Save(const std::string& job, v1::TensorState& state,
   state.set_draft(draft);
   Describe(*state.mutable_info());
   state.set_unsettled(unsettled);
+  state.set_blurred(blurred == version);
   state.mutable_records()->insert(records.begin(), records.end());
   if (team != nullptr) team->Save(*state.mutable_team(), &parcels);
 }

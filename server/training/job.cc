@@ -16,7 +16,10 @@ using Position = Trainer::Position;
 
 // The count of changes starts anywhere, so that none from before a crash comes up again.
 Job::Job(std::string name, const JobSettings& settings)
-    : name_(std::move(name)), settings_(settings), changes_(RandomId()) {}
+    : name_(std::move(name)),
+      settings_(settings),
+      memory_(settings.budget->Of(name_).trainers()),
+      changes_(RandomId()) {}
 
 Position Job::Locate(const v1::PushRequest& request) const {
   const auto trainer = trainers_.find(request.trainer());
@@ -49,9 +52,7 @@ absl::Status Job::AwaitReadable(absl::Time deadline) {
 
 absl::Status Job::CheckLoss(const v1::Caller& caller) const {
   if (!caller.has_loss_seen() || caller.loss_seen() >= loss_.number()) return absl::OkStatus();
-  return absl::DataLossError(loss_.description().empty()
-                                 ? "a shard crashed, and the job has since been restored"
-                                 : loss_.description());
+  return LossError(loss_.description());
 }
 
 absl::Status Job::CheckEpoch(uint64_t epoch) const {
@@ -98,6 +99,10 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
 
 void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
   ++traffic_.pushes;
+  if (push.kind == v1::PushRequest::LOAD && !settings_.territory->serves_all()) {
+    recounted_ = true;
+    settings_.call_referee();
+  }
   if (push.kind == v1::PushRequest::GRADIENT) traffic_.staleness.Add(push.staleness);
   traffic_.stale_gradients += (trainer == nullptr ? push.outcomes : trainer->outcomes).size();
   for (const auto& [generation, share] : push.shares) {
@@ -187,7 +192,7 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
       Close(request.trainer(), trainer);
       StepRounds(std::vector(trainer.teams));
     }
-    trainer.Begin(request.sequence(), message.Open(catalog_));
+    BeginPush(trainer, request.sequence(), message.Open(catalog_));
     LimitRecords(*trainer.push);
     RecordBegin(request.trainer(), trainer);
     if (trainers_.size() > settings_.remembered_trainers) settings_.call_referee();
@@ -200,6 +205,13 @@ absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position positio
 void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
                      const v1::Values& reply) {
   Trainer& trainer = trainers_[request.trainer()];
+  // A trainer that has reserved nothing, or not since a failover, keeps the room that it has found.
+  trainer.buffered_bytes += message.buffered_bytes();
+  if (!request.more() && trainer.buffered_bytes > 0)
+    memory_
+        .Reserve(request.trainer(), trainer.rank, trainer.buffered_bytes + trainer.ProgressBytes(),
+                 0)
+        .IgnoreError();
   for (const uint64_t generation : message.Deliver(catalog_)) trainer.Discard(generation);
   recorder_.Record([&](v1::Event& event) {
     v1::Event::Part& part = *event.mutable_part();
@@ -207,7 +219,6 @@ void Job::FinishPart(const v1::PushRequest& request, PushMessage& message,
     part.set_last(!request.more());
     trainer.Report(*part.mutable_reply());
     part.mutable_reply()->set_rows_skipped(reply.rows_skipped());
-    part.mutable_reply()->set_bytes_unbuffered(reply.bytes_unbuffered());
   });
   EndPart(request.trainer(), trainer, !request.more(), reply);
   if (!request.more()) StepRounds(std::vector(trainer.teams));
@@ -239,7 +250,8 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
   RETURN_IF_ERROR(message.CheckHeader());
   uint64_t epoch = 0;
   ASSIGN_OR_RETURN(const Position position, Enter(request, deadline, message, epoch));
-  const absl::Status checked = message.Check(settings_.territory->serves_all());
+  const absl::Status checked =
+      message.Check(settings_.territory->serves_all(), position == Position::kRepeat);
   Recorder::Turn turn(recorder_);
   std::optional<OpenPush> unnumbered;
   const absl::StatusOr<bool> waits = Begin(request, position, checked, message, unnumbered);
@@ -260,12 +272,13 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
     if (position != Position::kRepeat) ++changes_;
     if (unnumbered) return absl::OkStatus();
     const bool last = *waits && !request.more();
-    if (last) RETURN_IF_ERROR(AwaitTeams(request, deadline, reply));
+    if (last) RETURN_IF_ERROR(AwaitTeams(request, deadline, message, reply));
     if (const auto trainer = trainers_.find(request.trainer()); trainer != trainers_.end())
       trainer->second.Report(reply);
     if (!last || !reply.waiting().empty()) return absl::OkStatus();
     message.Stamp(catalog_);
   }
+  message.Resume();
   message.Run(/*reads=*/true, reply);
   // No cut waits for this read, so its slots may have gone elsewhere meanwhile.
   return CheckEpoch(epoch);
@@ -337,6 +350,12 @@ std::vector<Entry> Job::Entries() const {
 uint64_t Job::changes() const {
   const absl::MutexLock lock(mu_);
   return changes_;
+}
+
+void Job::BlurVersions() {
+  const absl::MutexLock lock(mu_);
+  for (const Entry* entry : catalog_.Sorted())
+    catalog_.Find(entry->generation)->blurred = entry->version;
 }
 
 void Job::SetLoss(const v1::Loss& loss) {

@@ -36,6 +36,7 @@ struct CutLimits {
 
 // What all jobs of a shard have in common.
 struct JobSettings {
+  MemoryBudget* budget = nullptr;
   const Territory* territory = &Territory::Whole();
   bool leads = true;
   size_t remembered_trainers = 4096;
@@ -45,12 +46,14 @@ struct JobSettings {
 };
 
 // Thread-safe. A call that has to wait, for a cut or for other trainers, gives UNAVAILABLE at its
-// deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, job_teams.cc the teams, and
-// job_feeds.cc the copies elsewhere.
+// deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, job_teams.cc the teams,
+// job_feeds.cc the copies elsewhere, and job_memory.cc the trainers' memory.
 class Job {
  public:
   // `settings` must outlive the job.
   Job(std::string name, const JobSettings& settings);
+
+  ~Job();
 
   const Traffic& traffic() const { return traffic_; }
   // As Cluster.horizon.
@@ -64,6 +67,10 @@ class Job {
   absl::Status Describe(const v1::DescribeRequest& request, absl::Time deadline,
                         v1::DescribeResponse& response);
 
+  absl::Status Reserve(const v1::ReserveRequest& request);
+  // Gives back the room of trainers that are in no round, and have not pushed for a while.
+  void ReleaseIdleRoom();
+
   // The steps of a cut.
   //
   //   kOpen --Hold--> kHolding --Drain--> kClosed --Release--> kOpen
@@ -76,6 +83,8 @@ class Job {
   absl::Status Drain(const v1::JobState& begun_elsewhere, bool finish);
   // If `drained` on all shards, the tickets of whole pushes are no longer needed.
   void Release(bool drained);
+  // Whether a LOAD has set step counts since the last cut, which evens them out between the shards.
+  bool recounted() const;
   // Refuses everything from now on, and returns once nothing is changing.
   void Stop();
 
@@ -88,9 +97,12 @@ class Job {
   v1::JobState State() const;
   // Takes on a saved state. Unless it is `exact`, the shard has crashed since.
   void Resume(const v1::JobState& state, bool exact);
-  // For a shard that has crashed: the pushes that its peers have begun are lost with the rest.
+  // For a shard that has crashed: the pushes that its peers have begun are lost with the rest. A
+  // trainer that is still sending one is told so.
   void SkipTo(const v1::JobState& begun_elsewhere);
 
+  // Until its next version, no tensor tells a reader that its weights are unchanged.
+  void BlurVersions();
   void SetLoss(const v1::Loss& loss);
 
   // Returns whether the wish needs a verdict.
@@ -164,6 +176,12 @@ class Job {
   void SettleSilentPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // No more of the trainer's latest push is to come.
   void Close(uint64_t id, Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Brings the charge for the trainers' progress in line, after a change to many of them.
+  void RecountProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Has the trainer begin a push, and charges for remembering it.
+  void BeginPush(Trainer& trainer, uint64_t sequence, OpenPush push)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void ChargeProgress(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void LimitRecords(OpenPush& push) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Whether a team has yet to let go of the trainer's last whole push.
   bool IsHeld(uint64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -173,8 +191,8 @@ class Job {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void RecordBegin(uint64_t id, const Trainer& trainer);
   // Waits until no team holds the trainer back.
-  absl::Status AwaitTeams(const v1::PushRequest& request, absl::Time deadline, v1::Values& reply)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  absl::Status AwaitTeams(const v1::PushRequest& request, absl::Time deadline, PushMessage& message,
+                          v1::Values& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status AwaitVersions(const v1::PullRequest& request, absl::Time deadline, v1::Values& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // It lets go of the lock meanwhile.
@@ -185,6 +203,8 @@ class Job {
   void Obey(const v1::Verdict& verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   std::string WaitsFor(const Team& team) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void BeginFor(const v1::TrainerProgress& progress) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Takes the push for done, without applying it.
+  void Skip(const v1::TrainerProgress& progress, bool missed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitOpenPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitZero(const int& count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
@@ -197,17 +217,20 @@ class Job {
 
   const std::string name_;
   const JobSettings& settings_;
+  TrainerMemory& memory_;
   Traffic traffic_;
   Recorder recorder_{name_};
 
   mutable absl::Mutex mu_;
   Catalog catalog_ ABSL_GUARDED_BY(mu_);
   Trainers trainers_ ABSL_GUARDED_BY(mu_);
+  uint64_t progress_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   v1::Verdict verdict_ ABSL_GUARDED_BY(mu_);
   absl::Time last_sweep_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   absl::Time forgiven_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   v1::Loss loss_ ABSL_GUARDED_BY(mu_);
   uint64_t changes_ ABSL_GUARDED_BY(mu_);
+  bool recounted_ ABSL_GUARDED_BY(mu_) = false;
 
   Gate gate_ ABSL_GUARDED_BY(mu_) = Gate::kOpen;
   absl::Time hold_expiry_ ABSL_GUARDED_BY(mu_) = absl::InfiniteFuture();

@@ -34,7 +34,7 @@ void Job::BeginFor(const v1::TrainerProgress& progress) {
     return;
   }
   theirs.push->outcomes = std::move(theirs.outcomes);
-  trainer.Begin(theirs.begun, *std::move(theirs.push));
+  BeginPush(trainer, theirs.begun, *std::move(theirs.push));
   Count({progress.trainer(), trainer.begun}, *trainer.push, &trainer);
 }
 
@@ -92,9 +92,16 @@ void Job::Release(bool drained) {
   if (gate_ == Gate::kStopped) return;
   gate_ = Gate::kOpen;
   hold_expiry_ = absl::InfiniteFuture();
+  recounted_ &= !drained;
   for (auto& [id, trainer] : trainers_) {
     if (drained && !trainer.is_open()) trainer.push.reset();
   }
+  RecountProgress();
+}
+
+bool Job::recounted() const {
+  const absl::MutexLock lock(mu_);
+  return recounted_;
 }
 
 void Job::Stop() {
@@ -118,31 +125,38 @@ v1::JobState Job::State() const {
 }
 
 void Job::Resume(const v1::JobState& state, bool exact) {
+  const absl::MutexLock lock(mu_);
   if (!exact) {
-    SkipTo(state);
+    for (const v1::TrainerProgress& progress : state.trainers())
+      Skip(progress, /*missed=*/progress.whole() < progress.begun());
     return;
   }
-  const absl::MutexLock lock(mu_);
   changes_ = state.changes();
   verdict_ = state.verdict();
   for (const v1::TrainerProgress& progress : state.trainers()) {
     trainers_[progress.trainer()] = Trainer::FromProto(progress);
   }
+  RecountProgress();
+}
+
+void Job::Skip(const v1::TrainerProgress& progress, bool missed) {
+  Trainer& trainer = trainers_[progress.trainer()];
+  if (progress.begun() <= trainer.begun) missed = trainer.missed;
+  const uint64_t begun = std::max(trainer.begun, progress.begun());
+  trainer = {.name = progress.name(),
+             .begun = begun,
+             .whole = begun,
+             .outdated = true,
+             .teams = {progress.teams().begin(), progress.teams().end()},
+             .missed = missed,
+             .heard = absl::InfinitePast()};
+  if (progress.has_rank()) trainer.rank = progress.rank();
 }
 
 void Job::SkipTo(const v1::JobState& begun_elsewhere) {
   const absl::MutexLock lock(mu_);
-  for (const v1::TrainerProgress& progress : begun_elsewhere.trainers()) {
-    Trainer& trainer = trainers_[progress.trainer()];
-    const uint64_t begun = std::max(trainer.begun, progress.begun());
-    trainer = {.name = progress.name(),
-               .begun = begun,
-               .whole = begun,
-               .outdated = true,
-               .teams = {progress.teams().begin(), progress.teams().end()},
-               .heard = absl::InfinitePast()};
-    if (progress.has_rank()) trainer.rank = progress.rank();
-  }
+  for (const v1::TrainerProgress& progress : begun_elsewhere.trainers())
+    Skip(progress, /*missed=*/true);
 }
 
 }  // namespace paramd

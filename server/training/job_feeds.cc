@@ -141,6 +141,7 @@ void Job::TakeState(const v1::StreamHeader& state) {
     for (const v1::TrainerProgress& progress : job.trainers())
       trainers_[progress.trainer()] = Trainer::FromProto(progress);
   }
+  RecountProgress();
   for (const v1::TensorState& saved : state.tensors()) {
     Entry* entry = catalog_.Find(saved.info().generation());
     if (entry == nullptr) continue;
@@ -148,6 +149,7 @@ void Job::TakeState(const v1::StreamHeader& state) {
     entry->samples = saved.info().samples();
     entry->version = saved.info().version();
     entry->unsettled = saved.unsettled();
+    if (saved.blurred()) entry->blurred = entry->version;
     entry->records = {saved.records().begin(), saved.records().end()};
     entry->tensor->SetLost(saved.info().lost());
     if (entry->team == nullptr) continue;

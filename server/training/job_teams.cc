@@ -67,7 +67,7 @@ bool Job::IsHeld(uint64_t id) {
 }
 
 absl::Status Job::AwaitTeams(const v1::PushRequest& request, absl::Time deadline,
-                             v1::Values& reply) {
+                             PushMessage& message, v1::Values& reply) {
   const absl::Time until = Until(request.wait_millis(), deadline);
   for (const uint64_t generation : std::vector(trainers_[request.trainer()].teams)) {
     const auto holder = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> const Entry* {
@@ -76,6 +76,7 @@ absl::Status Job::AwaitTeams(const v1::PushRequest& request, absl::Time deadline
                  ? entry
                  : nullptr;
     };
+    if (holder() != nullptr) message.Suspend();
     const absl::Status status = AwaitGate(
         [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
           return gate_ != Gate::kClosed && holder() == nullptr;
@@ -220,7 +221,8 @@ v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unf
 void Job::Follow(const v1::Verdict& verdict) {
   const Recorder::Turn turn(recorder_);
   const absl::MutexLock lock(mu_);
-  if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped) return;
+  // The job without a name stands for all that the shard does not have.
+  if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped || name_.empty()) return;
   recorder_.Record([&](v1::Event& event) { *event.mutable_verdict() = verdict; });
   for (const uint64_t id : verdict.gone()) {
     const auto trainer = trainers_.find(id);
@@ -247,7 +249,9 @@ void Job::Obey(const v1::Verdict& verdict) {
     trainers_.erase(trainer);
   }
   ++changes_;
+  RecountProgress();
   const TrainerIds gone = SetOf(verdict.gone());
+  memory_.ReleaseIf([&](uint64_t trainer, absl::Time /*asked*/) { return gone.contains(trainer); });
   const TrainerIds paused = SetOf(verdict.paused());
   const TrainerIds unfinished = SetOf(verdict.unfinished());
   const TrainerIds admit = SetOf(verdict.admit());

@@ -1,6 +1,7 @@
 #include "server/training/judge.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <vector>
 
@@ -32,6 +33,47 @@ const Entry* FindDeadlock(std::vector<Wait> waits) {
   return waits.empty() ? nullptr : std::ranges::max_element(waits, {}, &Wait::waited)->entry;
 }
 
+absl::Time Heard(const Trainers& trainers, uint64_t id) {
+  const auto trainer = trainers.find(id);
+  return trainer == trainers.end() ? absl::InfinitePast() : trainer->second.heard;
+}
+
+// When one rank dies, a launcher such as torchrun kills the others a moment later. To drop the
+// first alone would step the round without it, and the ranks would resume at different steps. So if
+// all members have fallen silent, they are dropped together, once the last one's time is up.
+bool IsFallingSilent(const Team& team, const Trainers& trainers, absl::Time now) {
+  absl::Time last_heard = absl::InfinitePast();
+  for (const auto& [id, seat] : team.seats()) {
+    if (seat.role() == Team::Seat::MEMBER) last_heard = std::max(last_heard, Heard(trainers, id));
+  }
+  const absl::Duration dead = absl::Seconds(team.mode().dead_seconds());
+  return team.is_sync() && now - last_heard > dead / 2 && now - last_heard <= dead;
+}
+
+// Whether the joining trainers may be those of a restart, and their predecessors are still members.
+// To let them in would count a rank twice, or step before the other new ones have come.
+bool AwaitsPredecessors(const Team& team, const Trainers& trainers, const TrainerIds& gone) {
+  std::map<uint32_t, absl::Time> arrivals;
+  for (const auto& [id, seat] : team.seats()) {
+    const auto trainer = trainers.find(id);
+    if (seat.role() == Team::Seat::JOINING && trainer != trainers.end() && trainer->second.rank)
+      arrivals[*trainer->second.rank] = trainer->second.began;
+  }
+  bool any_goes = false;
+  bool any_stays = false;
+  for (const auto& [id, seat] : team.seats()) {
+    if (seat.role() != Team::Seat::MEMBER) continue;
+    (gone.contains(id) ? any_goes : any_stays) = true;
+    const auto member = trainers.find(id);
+    if (gone.contains(id) || member == trainers.end() || !member->second.rank) continue;
+    // A member that is alive shows that with its next heartbeat.
+    const auto arrival = arrivals.find(*member->second.rank);
+    if (arrival != arrivals.end() && member->second.heard < arrival->second) return true;
+  }
+  // The next verdict then waits for all of the new ones, as for a first round.
+  return any_goes && !any_stays;
+}
+
 }  // namespace
 
 void ChooseForgotten(const Catalog& catalog, const Trainers& trainers, size_t most,
@@ -57,8 +99,10 @@ v1::Verdict JudgeTeams(const Catalog& catalog, const Trainers& trainers, Trainer
   TrainerIds paused;
   std::vector<Wait> waits;
   for (const auto& [generation, entry] : catalog.with_teams()) {
-    Team& team = *entry->team;
-    const absl::Time alive_since = now - absl::Seconds(team.mode().dead_seconds());
+    const Team& team = *entry->team;
+    const absl::Time alive_since = IsFallingSilent(team, trainers, now)
+                                       ? absl::InfinitePast()
+                                       : now - absl::Seconds(team.mode().dead_seconds());
     for (const auto& [id, seat] : team.seats()) {
       const auto trainer = trainers.find(id);
       if (trainer == trainers.end() || trainer->second.heard < alive_since ||
@@ -69,8 +113,11 @@ v1::Verdict JudgeTeams(const Catalog& catalog, const Trainers& trainers, Trainer
         paused.insert(id);
       }
     }
+  }
+  for (const auto& [generation, entry] : catalog.with_teams()) {
+    Team& team = *entry->team;
     const absl::Duration waited = team.Waited(now);
-    if (team.joining() > 0 &&
+    if (team.joining() > 0 && !(team.is_sync() && AwaitsPredecessors(team, trainers, gone)) &&
         (team.Missing() == 0 || waited > absl::Seconds(team.mode().gather_seconds())))
       verdict.add_admit(generation);
     if (team.HasQuorum(unfinished)) verdict.add_close(generation);

@@ -238,11 +238,38 @@ absl::Status PushMessage::FindNorms(Stepped& stepped, bool alone) const {
   return absl::OkStatus();
 }
 
-absl::Status PushMessage::Check(bool alone) {
+Selection PushMessage::SelectionOf(const Operand& operand) const {
+  Selection selection = Selection::Of(
+      *operand.piece, is_gradient() && operand.ticket ? operand.ticket->step - 1 : operand.steps);
+  if (operand.merged) selection.ids = operand.merged->ids.ids();
+  return selection;
+}
+
+absl::Status PushMessage::CopyForRound(Operand& operand) const {
+  if (operand.tensor == nullptr || !is_gradient() ||
+      operand.tensor->spec().mode().kind() != v1::Mode::SYNC)
+    return absl::OkStatus();
+  return Parcel::Pack(*operand.tensor, id(), SelectionOf(operand), operand.segments,
+                      MemoryBudget::Reach::kOverdraft, operand.parcels);
+}
+
+uint64_t PushMessage::buffered_bytes() const {
+  uint64_t bytes = 0;
+  for (const Operand& operand : operands_) {
+    for (const Parcel::Ptr& parcel : operand.parcels)
+      bytes += Parcel::Charge(parcel->page().size());
+  }
+  return bytes;
+}
+
+absl::Status PushMessage::Check(bool alone, bool repeat) {
   RETURN_IF_ERROR(CheckSizes());
   FindData();
-  ParallelFor(operands_.size(), bytes_,
-              [&](size_t i) { operands_[i].status = Prepare(operands_[i]); });
+  ParallelFor(operands_.size(), bytes_, [&](size_t i) {
+    Operand& operand = operands_[i];
+    operand.status = Prepare(operand);
+    if (operand.status.ok() && !repeat) operand.status = CopyForRound(operand);
+  });
   for (const Operand& operand : operands_) RETURN_IF_ERROR(operand.status);
   for (Stepped& stepped : steps_) {
     if (is_gradient() && stepped.tensor->spec().optimizer.clips_by_norm() &&
@@ -324,12 +351,7 @@ void PushMessage::Stamp(Catalog& catalog) {
 }
 
 void PushMessage::Apply(Operand& operand, std::byte* copy) const {
-  Selection selection = Selection::Of(
-      *operand.piece, is_gradient() && operand.ticket ? operand.ticket->step - 1 : operand.steps);
-  if (operand.merged) selection.ids = operand.merged->ids.ids();
   if (operand.buffered) {
-    operand.bytes_unbuffered =
-        Parcel::Pack(*operand.tensor, id(), selection, operand.segments, operand.parcels);
     for (const Parcel::Ptr& parcel : operand.parcels) {
       if (!recorder_.has_standby()) break;
       recorder_.SendToStandby(
@@ -340,9 +362,9 @@ void PushMessage::Apply(Operand& operand, std::byte* copy) const {
   const Spec& spec = operand.tensor->spec();
   Change change{.kind = request_.kind(), .type = spec.layout.type};
   if (is_gradient()) change.step = spec.optimizer.Prepare(*operand.ticket);
-  operand.rows_skipped = recorder_.Apply(
-      {operand.generation, *operand.tensor, change, *operand.ticket, selection, operand.segments},
-      copy);
+  operand.rows_skipped = recorder_.Apply({operand.generation, *operand.tensor, change,
+                                          *operand.ticket, SelectionOf(operand), operand.segments},
+                                         copy);
   operand.ticket.reset();
 }
 
@@ -350,20 +372,35 @@ void PushMessage::Run(Operand& operand, bool reads) const {
   const bool wanted = reads && operand.piece->reply();
   // The kernel writes the reply in the same pass, unless its rows differ from those applied.
   if (wanted && operand.ticket && !operand.merged && !operand.tensor->lost()) {
-    operand.Emit([&](std::byte* copy) { Apply(operand, copy); });
+    operand.status = operand.Emit([&](std::byte* copy) { Apply(operand, copy); });
     return;
   }
   if (operand.ticket || operand.buffered) Apply(operand, nullptr);
   if (wanted) operand.status = operand.Read();
 }
 
+void PushMessage::Suspend() {
+  if (suspended_ || !route_.release || bytes_ + space_.bytes() <= kFreeMessageBytes) return;
+  suspended_ = true;
+  for (Operand& operand : operands_) {
+    operand.segments.clear();
+    if (operand.merged) operand.merged->rows = {};
+  }
+  plain_ = {};
+  space_ = {};
+  route_.release();
+}
+
+void PushMessage::Resume() {
+  if (suspended_ && !AnyGone(read_)) suspended_ = !space_.Lay(read_, route_).ok();
+}
+
 void PushMessage::Run(bool reads, v1::Values& reply) {
-  reads = reads && !AnyGone(read_);
+  reads = reads && !suspended_ && !AnyGone(read_);
   ParallelFor(operands_.size(), bytes_, [&](size_t i) { Run(operands_[i], reads); });
   for (Operand& operand : operands_) {
     reply.set_rows_skipped(reply.rows_skipped() + std::exchange(operand.rows_skipped, 0));
-    reply.set_bytes_unbuffered(reply.bytes_unbuffered() +
-                               std::exchange(operand.bytes_unbuffered, 0));
+
     reads = reads && operand.status.ok();
   }
   for (const Target& pull : pulls_) reads = reads && pull.Read().ok();

@@ -33,8 +33,12 @@ class PushMessage {
   // that.
   absl::Status Resolve(Catalog& catalog, bool begun);
 
-  // Checks sizes, placement and values. `alone` tells that the cluster has no other shard.
-  absl::Status Check(bool alone);
+  // Checks sizes, placement and values, and copies the gradients that are for rounds, so that a
+  // lack of memory refuses the message too. `alone` tells that the cluster has no other shard, and
+  // `repeat` that the shard has taken this message before.
+  absl::Status Check(bool alone, bool repeat);
+  // What those copies take of the job's TrainerMemory.
+  uint64_t buffered_bytes() const;
 
   // Settles what a new push means to each of its tensors.
   OpenPush Open(Catalog& catalog) const;
@@ -47,6 +51,12 @@ class PushMessage {
 
   // Applies or copies the pieces that were bound, once. If it `reads`, it fills in the weights.
   void Run(bool reads, v1::Values& reply);
+
+  // Frees the request's values and the reply's memory before a wait for other trainers, who may
+  // need that room to send theirs. Resume gets the reply's again, or else leaves the weights
+  // unread.
+  void Suspend();
+  void Resume();
 
   size_t reply_bytes() const { return space_.bytes(); }
 
@@ -80,7 +90,6 @@ class PushMessage {
     std::vector<Parcel::Ptr> parcels;
     absl::Status status;
     uint64_t rows_skipped = 0;
-    uint64_t bytes_unbuffered = 0;
   };
 
   bool is_gradient() const { return request_.kind() == v1::PushRequest::GRADIENT; }
@@ -89,6 +98,8 @@ class PushMessage {
   absl::Status CheckSizes();
   void FindData();
   absl::Status Prepare(Operand& operand) const;
+  absl::Status CopyForRound(Operand& operand) const;
+  Selection SelectionOf(const Operand& operand) const;
   absl::Status FindNorms(Stepped& stepped, bool alone) const;
 
   PushId id() const { return {request_.trainer(), request_.sequence()}; }
@@ -107,6 +118,7 @@ class PushMessage {
   // The operands that ask for a reply, then the pulls.
   std::vector<Target*> read_;
   ReplySpace space_;
+  bool suspended_ = false;
 };
 
 }  // namespace paramd

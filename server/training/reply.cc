@@ -1,7 +1,9 @@
 #include "server/training/reply.h"
 
+#include <cmath>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/encoding.h"
 #include "proto/parallel.h"
@@ -49,20 +51,33 @@ absl::Status Target::Measure() {
   return absl::OkStatus();
 }
 
-void Target::Emit(absl::FunctionRef<void(std::byte*)> write) const {
-  if (piece->reply_encoding() == v1::PLAIN) {
+absl::Status Target::Emit(absl::FunctionRef<void(std::byte*)> write) const {
+  const v1::Encoding encoding = piece->reply_encoding();
+  if (encoding == v1::PLAIN) {
     write(out);
-    return;
+    return absl::OkStatus();
   }
   const Buffer weights(bytes);
   write(weights.data());
-  Encode(piece->reply_encoding(), {weights.data(), bytes}, out);
+  if (Encode(encoding, {weights.data(), bytes}, out)) return absl::OkStatus();
+  // Encode holds values to the limit for gradients. A weight only must not turn into infinity.
+  const float largest = encoding == v1::FLOAT16 ? 65504 : 0x1.FEp127F;
+  for (size_t offset = 0; offset < bytes; offset += sizeof(float)) {
+    const auto weight = ReadUnaligned<float>(weights.data() + offset);
+    if (!std::isfinite(weight) || std::abs(weight) <= largest) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s has the weight %g, and %s holds %g at most; use a wider weight_encoding",
+        Quoted(tensor->spec().name()), weight, absl::AsciiStrToLower(v1::Encoding_Name(encoding)),
+        largest));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Target::Read() const {
-  absl::Status status;
-  Emit([&](std::byte* weights) { status = tensor->Read(Selection::Of(*piece, steps), weights); });
-  return status;
+  absl::Status read;
+  const absl::Status encoded =
+      Emit([&](std::byte* weights) { read = tensor->Read(Selection::Of(*piece, steps), weights); });
+  return read.ok() ? encoded : read;
 }
 
 absl::Status ReplySpace::Lay(absl::Span<Target* const> targets, const Route& route,

@@ -29,6 +29,9 @@ struct Route {
   // If set, it is asked before so many bytes are allocated, and its answer is kept for as long as
   // they are. Null means that there is no room.
   std::function<std::shared_ptr<void>(size_t bytes)> reserve;
+  // If set, it frees the request's values, and the room that the transport has taken for the
+  // message.
+  std::function<void()> release;
 };
 
 // A piece, and the tensor that it names.
@@ -39,7 +42,8 @@ struct Target {
   // Fills `out`.
   absl::Status Read() const;
   // Has `write` produce the weights, which then go to `out` in the reply's encoding.
-  void Emit(absl::FunctionRef<void(std::byte* weights)> write) const;
+  // INVALID_ARGUMENT if one is too large for that.
+  absl::Status Emit(absl::FunctionRef<void(std::byte* weights)> write) const;
 
   const v1::Piece* piece = nullptr;
   // Null if the tensor is gone.

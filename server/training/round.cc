@@ -55,8 +55,9 @@ uint64_t StepRows(const Layout& layout, uint64_t steps, const std::vector<Term>&
 
 }  // namespace
 
-uint64_t Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
-                      absl::Span<const Bytes> segments, std::vector<Ptr>& parcels) {
+absl::Status Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
+                          absl::Span<const Bytes> segments, MemoryBudget::Reach reach,
+                          std::vector<Ptr>& parcels) {
   const Layout& layout = tensor.spec().layout;
   absl::Cord values;
   for (const Bytes segment : segments)
@@ -70,9 +71,11 @@ uint64_t Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
     const size_t rows = ids.size() / sizeof(uint64_t);
     const size_t bytes = layout.is_table() ? rows * layout.row_bytes() : left;
     const size_t head = sizeof push + ids.size();
-    // Tables may have filled the shard, and must not stop its rounds.
-    if (!tensor.budget().TryTake(head + bytes, /*may_overdraw=*/true)) return left;
-    auto parcel = std::make_shared<Parcel>(tensor.budget(), selection.block, rows, head + bytes);
+    TrainerMemory& memory = tensor.budget().trainers();
+    if (!memory.TryTake(Charge(head + bytes), reach))
+      return tensor.budget().Refusal(
+          "the gradient of " + Quoted(tensor.spec().name()) + " for a round", values.size());
+    auto parcel = std::make_shared<Parcel>(memory, selection.block, rows, head + bytes);
     std::byte* const page = parcel->page_.data();
     WriteUnaligned(push, page);
     std::ranges::copy(ids, page + sizeof push);
@@ -81,7 +84,7 @@ uint64_t Parcel::Pack(const Tensor& tensor, PushId push, Selection selection,
     selection.ids.remove_prefix(rows);
     left -= bytes;
   }
-  return 0;
+  return absl::OkStatus();
 }
 
 absl::Status Parcel::Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t block, Bytes page,
@@ -107,9 +110,8 @@ absl::Status Parcel::Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t
     segments.push_back(values.subspan(row * layout.row_bytes(), layout.row_bytes()));
   }
   if (!layout.is_table() && slots[BlockSlot(layout.name_hash, block)]) segments = {values};
-  if (Pack(tensor, push, {layout.is_table() ? 0 : block, ids}, segments, parcels) == 0)
-    return absl::OkStatus();
-  return tensor.budget().Refusal("a buffered gradient", bytes);
+  return Pack(tensor, push, {layout.is_table() ? 0 : block, ids}, segments,
+              MemoryBudget::Reach::kAny, parcels);
 }
 
 uint64_t Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const {

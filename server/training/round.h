@@ -10,8 +10,10 @@
 
 #include "absl/types/span.h"
 #include "proto/cords.h"
+#include "proto/limits.h"
 #include "proto/state.pb.h"
 #include "server/store/tensor.h"
+#include "server/store/trainer_memory.h"
 #include "server/training/recorder.h"
 
 namespace paramd {
@@ -29,20 +31,25 @@ class Parcel {
  public:
   using Ptr = std::shared_ptr<const Parcel>;
 
-  // Copies a checked piece into `parcels`. Returns the bytes for which there was no memory.
-  static uint64_t Pack(const Tensor& tensor, PushId push, Selection selection,
-                       absl::Span<const Bytes> segments, std::vector<Ptr>& parcels);
-
+  // Copies a checked piece into `parcels`. RESOURCE_EXHAUSTED if some of it does not fit.
+  static absl::Status Pack(const Tensor& tensor, PushId push, Selection selection,
+                           absl::Span<const Bytes> segments, MemoryBudget::Reach reach,
+                           std::vector<Ptr>& parcels);
   // Keeps what of a stored page belongs in `slots`. DATA_LOSS if it cannot be of this tensor.
   static absl::Status Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t block, Bytes page,
                              std::vector<Ptr>& parcels);
 
-  // `bytes` have been taken from `budget`.
-  Parcel(MemoryBudget& budget, uint32_t block, size_t rows, size_t bytes)
-      : budget_(budget), block_(block), rows_(rows), page_(bytes) {}
+  // What a parcel with a page of this size takes.
+  static size_t Charge(size_t page_bytes) {
+    return page_bytes - sizeof(PushId) + kPieceOverheadBytes;
+  }
+
+  // Its Charge has been taken from `memory`.
+  Parcel(TrainerMemory& memory, uint32_t block, size_t rows, size_t bytes)
+      : memory_(memory), block_(block), rows_(rows), page_(bytes) {}
   Parcel(const Parcel&) = delete;
   Parcel& operator=(const Parcel&) = delete;
-  ~Parcel() { budget_.Return(page_.size()); }
+  ~Parcel() { memory_.Return(Charge(page_.size())); }
 
   uint32_t block() const { return block_; }
   // As it is stored: the PushId, the ids, then the values.
@@ -54,7 +61,7 @@ class Parcel {
   Bytes values() const { return page().subspan(sizeof(PushId) + (rows_ * sizeof(uint64_t))); }
 
  private:
-  MemoryBudget& budget_;
+  TrainerMemory& memory_;
   const uint32_t block_;
   const size_t rows_;
   const Buffer page_;

@@ -119,7 +119,7 @@ void Team::Applied(Tally& tally) {
   Recount();
 }
 
-void Team::Admit() {
+void Team::Admit(std::vector<uint64_t>& discarded) {
   absl::flat_hash_set<uint32_t> ranks;
   for (auto& [trainer, seat] : seats_) {
     if (seat.role() != Seat::JOINING) continue;
@@ -133,7 +133,10 @@ void Team::Admit() {
   // A trainer that has started again takes the place of the one that had its rank.
   std::erase_if(open_, [&](const auto& entry) {
     const Terms& terms = entry.second.terms;
-    return !seats_.contains(terms.trainer()) && terms.has_rank() && ranks.contains(terms.rank());
+    const bool replaced =
+        !seats_.contains(terms.trainer()) && terms.has_rank() && ranks.contains(terms.rank());
+    if (replaced && !terms.orphan()) discarded.push_back(terms.trainer());
+    return replaced;
   });
   for (auto& [trainer, offer] : open_) offer.terms.set_admitted(true);
 }
@@ -170,9 +173,17 @@ std::vector<uint64_t> Team::Follow(const Ruling& ruling, Tally& tally) {
     }
   }
   Recount();
-  if (ruling.admit) Admit();
+  if (ruling.admit) Admit(discarded);
   Recount();
   if (!is_sync()) return discarded;
+  // With no member left, no trainer waits for the open round, and none has been told that its
+  // gradient counts. Those that start again send theirs anew.
+  if (std::ranges::none_of(seats_ | std::views::values, IsMember)) {
+    std::erase_if(open_, [&](const auto& entry) {
+      if (entry.second.terms.admitted()) discarded.push_back(entry.first);
+      return entry.second.terms.admitted();
+    });
+  }
   const auto admitted = [](const auto& entry) { return entry.second.terms.admitted(); };
   if ((ruling.close || members_to_come_ == 0) && std::ranges::any_of(open_, admitted)) Seal(tally);
   return discarded;
@@ -306,7 +317,7 @@ void Team::KeepOnly(const Tensor& tensor, const SlotSet& slots) {
   const auto filter = [&](Offer& offer) {
     for (Parcel::Ptr& parcel : std::exchange(offer.parcels, {})) {
       if (layout.is_table()) {
-        // The parcel makes way first, so that what is left of it surely fits.
+        // The parcel makes way first, so that the two are not both in memory.
         const std::vector page(parcel->page().begin(), parcel->page().end());
         parcel = nullptr;
         Parcel::Unpack(tensor, slots, 0, page, offer.parcels).IgnoreError();

@@ -90,7 +90,7 @@ class Team {
 
  private:
   Offer* Find(PushId push);
-  void Admit();
+  void Admit(std::vector<uint64_t>& discarded);
   void Seal(Tally& tally);
   void FindFloor();
   void Recount();

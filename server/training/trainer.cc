@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "proto/clock.h"
 #include "proto/limits.h"
 
 namespace paramd {
@@ -36,9 +37,10 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
                   .outdated = progress.outdated(),
                   .teams = {progress.teams().begin(), progress.teams().end()},
                   .outcomes = {progress.outcomes().begin(), progress.outcomes().end()},
-                  .bytes_unbuffered = progress.bytes_unbuffered(),
+
                   .settled = progress.settled(),
-                  .cut_short = progress.cut_short()};
+                  .cut_short = progress.cut_short(),
+                  .missed = progress.missed()};
   if (progress.has_rank()) trainer.rank = progress.rank();
   trainer.heard = absl::InfinitePast();
   if (!progress.has_push()) {
@@ -71,7 +73,7 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
   progress.set_settled(settled);
   progress.set_cut_short(cut_short);
-  progress.set_bytes_unbuffered(bytes_unbuffered);
+  progress.set_missed(missed);
   if (!push) return;
   progress.mutable_push()->set_trainers(push->trainers);
   progress.mutable_push()->set_record(push->record);
@@ -119,21 +121,22 @@ absl::Status Trainer::CheckOrder(const v1::PushRequest& request) const {
 void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   begun = sequence;
   parts_done = 0;
-  rows_skipped = bytes_unbuffered = 0;
+  rows_skipped = buffered_bytes = 0;
+  began = Now();
   rank = opened.rank;
   staleness = opened.staleness;
   outcomes = std::move(opened.outcomes);
   teams.clear();
   wish = v1::HeartbeatRequest::STAY;
   push = std::move(opened);
-  overdue = settled = cut_short = false;
+  overdue = settled = cut_short = missed = false;
   outdated = false;
 }
 
 void Trainer::FinishPart(bool last, const v1::Values& reply) {
   ++parts_done;
   rows_skipped += reply.rows_skipped();
-  bytes_unbuffered += reply.bytes_unbuffered();
+
   if (last) whole = begun;
 }
 
@@ -144,7 +147,7 @@ void Trainer::Discard(uint64_t generation) {
 
 void Trainer::Report(v1::Values& reply) const {
   reply.set_rows_skipped(rows_skipped);
-  reply.set_bytes_unbuffered(bytes_unbuffered);
+  reply.set_missed(missed);
   if (!outcomes.empty()) reply.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
 }
 

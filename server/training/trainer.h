@@ -1,6 +1,7 @@
 #ifndef PARAMD_SERVER_TRAINING_TRAINER_H_
 #define PARAMD_SERVER_TRAINING_TRAINER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "optimizer/optimizer.h"
 #include "proto/clock.h"
+#include "proto/limits.h"
 #include "proto/paramd.pb.h"
 #include "proto/state.pb.h"
 
@@ -66,6 +68,11 @@ struct Trainer {
   void Report(v1::Values& reply) const;
   // Such as: trainer 'host:1' (rank 2).
   std::string Label(uint64_t id) const;
+  // What the shard counts for remembering its latest push.
+  uint64_t ProgressBytes() const {
+    return kStepOverheadBytes * std::max(push ? push->shares.size() : 0, teams.size());
+  }
+
   bool is_open() const { return whole < begun; }
 
   std::string name;
@@ -79,12 +86,16 @@ struct Trainer {
   std::optional<uint32_t> rank;
   std::vector<uint64_t> teams;
   std::vector<v1::Outcome> outcomes;
-  uint64_t bytes_unbuffered = 0;
+
   bool settled = false;
   bool cut_short = false;
+  bool missed = false;
 
   // These are not saved.
   absl::Time heard = Now();
+  // When its latest push began, and what the parts of that have buffered for rounds.
+  absl::Time began = absl::InfinitePast();
+  uint64_t buffered_bytes = 0;
   v1::HeartbeatRequest::Wish wish = v1::HeartbeatRequest::STAY;
   uint64_t staleness = 0;
 };

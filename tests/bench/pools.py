@@ -24,7 +24,7 @@ FAULTS = {"SIGKILL": signal.SIGKILL, "SIGSTOP": signal.SIGSTOP, "SIGTERM": signa
 
 def await_lease_end(pool, number):
     key = f"/paramd/processes/{pool.addresses[number]}"
-    command = ["etcdctl", f"--endpoints={pool.etcd_address}", "watch", key]
+    command = ["etcdctl", f"--endpoints={pool.etcd.endpoints}", "watch", key]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as watch:
         watch.stdout.readline()
         ended = time.monotonic()
@@ -50,6 +50,20 @@ def take_over(pool, trainers, shard, fault):
     return pause, resumed - ended.result()
 
 
+def take_over_without_leader(pool, trainers):
+    """Returns the trainers' longest pause when etcd's leader is killed together with a primary."""
+    victim, leader = pool.holder(0), pool.etcd.leader()
+    time.sleep(np.random.random() / 2)
+    start = time.monotonic()
+    pool.etcd.stop(leader)
+    pool.kill(victim)
+    trainers.await_steps()
+    pool.etcd.start(leader)
+    pool.start(victim)
+    pool.wait()
+    return trainers.longest_pause(start)
+
+
 def failover(directory):
     def spread(seconds):
         return f"{statistics.median(seconds):.3f} ({max(seconds):.3f})"
@@ -61,6 +75,12 @@ def failover(directory):
             runs = [take_over(pool, trainers, run % 2, fault) for run in range(6)]
             pauses, late = zip(*runs, strict=True)
             yield [name, spread(pauses), "" if name == "SIGTERM" else spread(late)]
+    with (
+        LocalPool(directory / "three", 2, 4, etcd_members=3) as pool,
+        Trainers(pool.address) as trainers,
+    ):
+        pauses = [take_over_without_leader(pool, trainers) for _ in range(6)]
+        yield ["SIGKILL, and etcd's leader too", spread(pauses), ""]
 
 
 def fill(client):

@@ -7,28 +7,26 @@ import subprocess
 import time
 import urllib.request
 
+import grpc
 import numpy as np
 import pytest
+from google.protobuf import text_format
+from proto import paramd_pb2 as pb
+from proto import peer_pb2, peer_pb2_grpc
 
 import counting
 import paramd
-from counting import MODES, Trainers
+from counting import MODES, Trainers, counted
+from faults import FaultyPool
 from local_cluster import LocalCluster, free_ports
 from pool import LocalPool, eventually
+from stock import StockClient, connect
 
 
 @pytest.fixture
 def pair(tmp_path):
     with LocalPool(tmp_path, shards=1, processes=2) as pool:
         yield pool
-
-
-def counted(pool, pushes):
-    client = paramd.Client(pool.address, log=len)
-    counting.create(client)
-    for _ in range(pushes):
-        counting.push(client)
-    return client
 
 
 @pytest.mark.parametrize(
@@ -54,18 +52,65 @@ def test_training_goes_on_through_a_kill_a_pause_and_a_stop(tmp_path, mode, tran
         assert pool.status()["data_loss"] is None
 
 
-def test_a_paused_primary_that_was_replaced_answers_nothing(pair):
-    old = pair.holder(0)
-    stale = counted(pair, 1)
-    pair.processes[old].send_signal(signal.SIGSTOP)
-    fresh = paramd.Client(pair.addresses[1 - old], connect_timeout=30)
-    counting.push(fresh)
-    pair.stop_etcd()
-    pair.processes[old].send_signal(signal.SIGCONT)
-    pair.addresses.sort(key=pair.addresses[old].__ne__)  # The old primary is asked first.
-    assert pair.holder(0) == 1
-    assert counting.count(stale) == 2
-    assert counting.push(stale).max() == -3
+@pytest.mark.parametrize("clock_step", [0, -3600])
+def test_a_primary_that_was_replaced_and_hears_from_nobody_answers_nothing(tmp_path, clock_step):
+    with FaultyPool(tmp_path, shards=1, processes=2) as pair:
+        old = pair.holder(0)
+        stale = counted(pair, 1)
+        reader = StockClient(pair.addresses[old])
+        pull = pb.PullRequest(pieces=[pb.Piece(name="t", ids=[0])])
+        pair.processes[old].send_signal(signal.SIGSTOP)
+        fresh = paramd.Client(pair.addresses[1 - old], connect_timeout=30)
+        counting.push(fresh)
+        # Neither etcd nor its successor can tell it, so only its read lease keeps it from answering.
+        pair.etcd.stop()
+        pair.processes[1 - old].send_signal(signal.SIGSTOP)
+        pair.faults[old].step_clock(clock_step)
+        pair.processes[old].send_signal(signal.SIGCONT)
+        with pytest.raises(grpc.RpcError, match="waiting for its standby"):
+            reader.stubs[0].Pull(pull)
+        pair.processes[1 - old].send_signal(signal.SIGCONT)
+        assert counting.count(stale) == 2
+        assert counting.push(stale).max() == -3
+
+
+def test_a_standby_takes_over_although_its_clock_has_stepped_back(tmp_path):
+    with FaultyPool(tmp_path, shards=1, processes=2) as pair:
+        client = counted(pair, 1)
+        primary = pair.holder(0)
+        pair.kill(primary)
+        pair.faults[1 - primary].step_clock(-3600)
+        eventually(pair.takeovers, 30)
+        assert counting.push(client).max() == -2
+
+
+def test_a_reader_never_sees_a_version_that_a_failover_takes_back(pair):
+    primary, standby = pair.holder(0), pair.holder(0, "standby")
+    counted(pair, 1)
+    stub = StockClient(pair.addresses[primary]).stubs[0]
+    row = pb.Piece(name="t", ids=[0])
+    pair.processes[standby].send_signal(signal.SIGSTOP)
+    pair.etcd.stop()
+    pushed = stub.Push.future(pb.PushRequest(pieces=[row], values=np.ones(2, "f").tobytes()))
+    # For as long as the read lease lasts, a pull is answered only if it has come before the push.
+    with pytest.raises(grpc.RpcError, match="waiting for its standby"):
+        for _ in range(10_000):
+            assert stub.Pull(pb.PullRequest(pieces=[row])).versions == [1]
+    assert "may have been applied" in pushed.exception().details()
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    ["move { id: 1 step: CLOSE }", "move { id: 1 }", "back_up {}", "verify {}", "report {}"],
+)
+def test_a_leader_that_was_replaced_is_refused_every_step(pair, request_text):
+    old_term = int(pair.seats()[0]["term"])
+    pair.stop(pair.holder(0))
+    pair.wait()
+    cluster = int(pair.status()["pool"]["map"]["cluster"])
+    request = text_format.Parse(request_text, peer_pb2.PeerRequest(cluster=cluster, term=old_term))
+    with pytest.raises(grpc.RpcError, match="another process has become the leader"):
+        peer_pb2_grpc.PeeringStub(connect(pair.addresses[pair.holder(0)])).Call(request)
 
 
 def test_a_lost_standby_shows_and_is_replaced(tmp_path):
@@ -96,14 +141,14 @@ def test_a_lost_standby_shows_and_is_replaced(tmp_path):
 def test_training_goes_on_without_etcd_and_nothing_fails_over_afterwards(pair):
     with Trainers(pair.address) as trainers:
         seats = pair.seats()
-        pair.stop_etcd()
-        eventually(lambda: "etcd is away" in pair.ctl("status"))
+        pair.etcd.stop()
+        eventually(lambda: pair.status()["pool"]["etcd_error"])
         time.sleep(3)
         trainers.await_steps()
         pair.ctl("snapshot", "save", "meanwhile")
         counted(pair, 0)
-        pair.start_etcd()
-        eventually(lambda: "etcd is away" not in pair.ctl("status"))
+        pair.etcd.start()
+        pair.wait()
         time.sleep(3)
         assert pair.seats() == seats
         pair.kill(pair.holder(0))
@@ -142,17 +187,16 @@ def test_a_primary_that_is_gone_for_good_can_be_replaced(tmp_path):
         assert counting.count(paramd.Client(pool.address, log=len)) == 2
 
 
-def test_a_lone_primary_that_comes_back_at_another_address_says_what_to_do(tmp_path):
+def test_a_lone_primary_that_crashes_and_comes_back_at_another_address_says_what_to_do(tmp_path):
     with LocalPool(tmp_path, 1, 1) as pool:
-        counted(pool, 2)
-        pool.stop(0)
+        counted(pool, 2).save_snapshot("last")
+        pool.kill(0)
         old, pool.addresses = pool.address, [f"127.0.0.1:{free_ports(1)[0]}"]
         pool.start(0)
         eventually(lambda: f"--replace {old}" in pool.log(0).read_text())
         pool.stop(0)
         pool.start(0, f"--replace={old}")
-        assert counting.count(paramd.Client(pool.address)) == 2
-        assert pool.status()["data_loss"] is None
+        assert counting.count(paramd.Client(pool.address, log=len)) == 2
 
 
 @pytest.mark.parametrize("order", ["at once", "primary first", "standby first", "after a kill"])
@@ -172,7 +216,7 @@ def test_a_whole_pool_stops_and_starts_with_nothing_lost(pair, order):
 
 def test_a_standby_follows_every_kind_of_change(tmp_path):
     random = np.random.default_rng(1)
-    with LocalPool(tmp_path, 2, 4, ["--max-memory=48MiB"]) as pool:
+    with LocalPool(tmp_path, 2, 4, ["--max-memory=160MiB"]) as pool:
         client = paramd.Client(pool.address, log=len)
         adam = {"optimizer": paramd.Adam(lr=0.1)}
         client.create("w", random.normal(size=600_000), **adam)
@@ -235,9 +279,9 @@ def test_data_is_never_given_to_another_cluster(pair):
     assert (
         "of a cluster with --etcd" in subprocess.run(alone, capture_output=True, text=True).stderr
     )
-    pair.stop_etcd()
-    shutil.rmtree(pair.directory / "etcd")
-    pair.start_etcd()
+    pair.etcd.stop()
+    shutil.rmtree(pair.etcd.data_dir())
+    pair.etcd.start()
     pair.start(primary)
     eventually(lambda: "no map of the cluster" in pair.log(primary).read_text())
     pair.add()
@@ -257,7 +301,7 @@ def test_a_pool_and_its_etcd_under_mutual_tls(tmp_path, monkeypatch):
     ]
     flags = [f"--credentials={keys}/shard", "--mutual-tls", f"--etcd-credentials={keys}/shard"]
     with (
-        LocalPool(tmp_path, 1, 3, flags, etcd, "https") as pool,
+        LocalPool(tmp_path, 1, 3, flags, etcd_flags=etcd, etcd_scheme="https") as pool,
         Trainers(pool.address) as trainers,
     ):
         pool.stop(pool.holder(0))

@@ -19,7 +19,7 @@ NewTensor Table(uint32_t dim, uint32_t admit_after, uint64_t expire_after) {
 }
 
 TEST(Quota, AJobThatFillsItsOwnLeavesTheOthersAlone) {
-  const Cluster cluster(1, {"--max-memory=64MiB", "--quota=greedy=8MiB"});
+  const Cluster cluster(1, {"--max-memory=128MiB", "--quota=greedy=8MiB"});
   Client greedy = cluster.Connect({.job = "greedy"});
   Must(greedy.Create(Table(256, 0, 0)));
   const std::vector<uint64_t> ids = Sequence(50'000);
@@ -112,7 +112,7 @@ TEST(Tables, AdmitAndExpireAsAModelDoesThroughARestoreOntoOtherShards) {
 }
 
 TEST(Tables, ReuseTheMemoryOfExpiredRows) {
-  const Cluster cluster(1, {"--max-memory=32MiB"});
+  const Cluster cluster(1, {"--max-memory=72MiB"});
   Client client = cluster.Connect();
   Must(client.Create(Table(16, 2, 4)));
   const Floats ones(size_t{10'000} * 16, 1);

@@ -1,9 +1,11 @@
 // Seeded random operations, against a model too simple to be wrong. All numbers are small integers
 // and halves of them, so there is no rounding.
 
+#include <array>
 #include <map>
 #include <random>
 #include <string>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "tests/support/cluster.h"
@@ -25,8 +27,18 @@ struct ModelTensor {
 
 using Model = std::map<std::string, ModelTensor>;
 
-class RandomOperations : public ::testing::TestWithParam<int> {
+class RandomOperations : public ::testing::TestWithParam<std::tuple<int, int>> {
  protected:
+  static int shards() { return std::get<0>(GetParam()); }
+  static int seed() { return (100 * shards()) + std::get<1>(GetParam()); }
+  // Each has its own idea of the catalog, which the others' work outdates.
+  Client& AnyClient() { return clients_[Below(clients_.size())]; }
+  // A write to a tensor that another client has restored or replaced is refused once, whole.
+  void Call(absl::FunctionRef<absl::Status(Client&)> call) {
+    Client& client = AnyClient();
+    const absl::Status status = call(client);
+    EXPECT_OK(absl::IsAborted(status) ? call(client) : status);
+  }
   size_t Below(size_t limit) { return random_() % limit; }
   std::string AnyName() { return absl::StrCat("n", Below(6)); }
 
@@ -43,7 +55,7 @@ class RandomOperations : public ::testing::TestWithParam<int> {
         model_[name] = {.is_table = Below(2) == 0, .initial = static_cast<float>(Below(5))};
     tensor.width = tensor.is_table ? 1 + Below(Below(3) == 0 ? 300 : 9)
                                    : 1 + Below(Below(3) == 0 ? 600'000 : 50);
-    ASSERT_OK(client_.Create(
+    ASSERT_OK(AnyClient().Create(
         tensor.is_table
             ? EmbeddingTable(name, tensor.width, SGD({.lr = 0.5}), Constant(tensor.initial))
             : Parameter(name, {tensor.width}, tensor.Row(0), SGD({.lr = 0.5}))));
@@ -69,9 +81,9 @@ class RandomOperations : public ::testing::TestWithParam<int> {
       tensor.step += kind >= 2 ? 1 : 0;
       inputs.push_back(tensor.is_table ? Input(name, ids, values) : Input(name, values));
     }
-    if (kind == 0) Must(client_.Assign(inputs));
-    if (kind == 1) Must(client_.Add(inputs));
-    if (kind == 2) Must(client_.Push(inputs));
+    if (kind == 0) Call([&](Client& client) { return client.Assign(inputs); });
+    if (kind == 1) Call([&](Client& client) { return client.Add(inputs); });
+    if (kind == 2) Call([&](Client& client) { return client.Push(inputs); });
     if (kind == 3) Read(inputs);
   }
 
@@ -86,7 +98,7 @@ class RandomOperations : public ::testing::TestWithParam<int> {
       values.resize(ids.size() * tensor.width);
       outputs.push_back(tensor.is_table ? Output(name, ids, values) : Output(name, values));
     }
-    ASSERT_OK(client_.PushPull(gradients, outputs));
+    Call([&](Client& client) { return client.PushPull(gradients, outputs); });
     for (const auto& [name, result] : results) {
       Floats expected;
       for (const uint64_t id : result.first)
@@ -96,7 +108,7 @@ class RandomOperations : public ::testing::TestWithParam<int> {
   }
 
   void List() {
-    const std::vector<v1::TensorInfo> infos = Must(client_.List());
+    const std::vector<v1::TensorInfo> infos = Must(AnyClient().List());
     ASSERT_THAT(infos, SizeIs(model_.size()));
     for (const v1::TensorInfo& info : infos) {
       const ModelTensor& tensor = model_.at(info.definition().name());
@@ -106,12 +118,12 @@ class RandomOperations : public ::testing::TestWithParam<int> {
   }
 
   void Operate() {
-    Admin admin(client_);
+    Admin admin(AnyClient());
     const std::string name = AnyName();
     const Code found = model_.contains(name) ? Code::kOk : Code::kNotFound;
     const size_t choice = Below(5);
     if (choice == 0) {
-      EXPECT_STATUS(client_.Remove(name), found);
+      EXPECT_STATUS(AnyClient().Remove(name), found);
       model_.erase(name);
     } else if (choice == 1) {
       const auto lr = static_cast<float>(Below(3));
@@ -131,16 +143,16 @@ class RandomOperations : public ::testing::TestWithParam<int> {
     }
   }
 
-  std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
-  Cluster cluster_{GetParam()};
-  Client client_ = cluster_.Connect();
+  std::mt19937_64 random_{static_cast<uint64_t>(seed())};
+  Cluster cluster_{shards()};
+  std::array<Client, 3> clients_{cluster_.Connect(), cluster_.Connect(), cluster_.Connect()};
   Model model_;
   std::vector<Model> saved_;
 };
 
 TEST_P(RandomOperations, AgreeWithTheModel) {
-  for (int i = 0; i < 600 && !HasFailure(); ++i) {
-    SCOPED_TRACE(absl::StrCat("seed=", GetParam(), ", operation ", i));
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
+    SCOPED_TRACE(absl::StrCat("seed=", seed(), ", operation ", i));
     const size_t choice = Below(12);
     if (choice == 0) Create();
     if (choice == 1) List();
@@ -150,8 +162,8 @@ TEST_P(RandomOperations, AgreeWithTheModel) {
   }
 }
 
-// The seed is also the number of shards.
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomOperations, ::testing::Values(1, 2, 4));
+INSTANTIATE_TEST_SUITE_P(ShardsAndSeeds, RandomOperations,
+                         ::testing::Combine(::testing::Values(1, 2, 4), ::testing::Range(0, 4)));
 
 }  // namespace
 }  // namespace paramd::testing

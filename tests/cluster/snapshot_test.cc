@@ -258,7 +258,7 @@ TEST_F(Snapshots, NamesAreCheckedAndNeverOverwritten) {
 
 TEST(Restoring, NeedsNoMemoryForBothStatesAndRefusesWhatCannotFit) {
   const TemporaryDirectory directory;
-  const Cluster cluster(1, {"--max-memory=50MiB"});
+  const Cluster cluster(1, {"--max-memory=88MiB"});
   Client client = cluster.Connect();
   Admin admin(client);
   ASSERT_OK(client.Create(Parameter("w", {10'000'000}, Uniform(0, 1), SGD())));

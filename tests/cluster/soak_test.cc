@@ -66,7 +66,7 @@ class Soak : public ::testing::Test {
     for (bool last = false; !last;) {
       last = stop;
       const absl::Status status = counting_.Push(trainer);
-      tally.acknowledged += status.ok() ? 1 : 0;
+      tally.acknowledged += status.ok() || Client::WasApplied(status) ? 1 : 0;
       tally.told |= absl::IsDataLoss(status);
       EXPECT_TRUE(status.ok() || absl::IsDataLoss(status) || absl::IsAborted(status)) << status;
     }

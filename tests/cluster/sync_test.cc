@@ -343,17 +343,20 @@ TEST_F(OpenRound, IsInTheSnapshotOnAnyShardCountUnlessItsRankPushesAgain) {
   }
 }
 
-TEST(Sync, BufferedGradientsCountTowardTheMemoryLimit) {
-  const Cluster cluster(1, {"--max-memory=16MiB"});
+TEST(Sync, ARoundThatCannotFitIsRefusedAndNothingSteps) {
+  const Cluster cluster(1, {"--max-memory=64MiB"});
   Client client = cluster.Connect();
   EXPECT_STATUS(
-      client.Create(Parameter("w", {1 << 20}, Constant(0), SGD()).In(Sync({.trainers = 4}))),
+      client.Create(Parameter("w", {1 << 20}, Constant(0), SGD()).In(Sync({.trainers = 8}))),
       Code::kResourceExhausted, "a round of");
   Must(client.Create(EmbeddingTable("t", 1024, SGD()).In(Sync())));
   const std::vector<uint64_t> ids = Sequence(8192);
-  EXPECT_STATUS(client.Push("t", ids, Floats(ids.size() * 1024)), Code::kResourceExhausted,
-                "of gradients for a round");
-  EXPECT_LE(cluster.Status()[0].memory_bytes(), 16 << 20);
+  const absl::Status refusal = client.Push("t", ids, Floats(ids.size() * 1024, 1));
+  EXPECT_STATUS(refusal, Code::kResourceExhausted, "--max-memory");
+  EXPECT_FALSE(Client::WasApplied(refusal));
+  EXPECT_THAT(cluster.Steps("t"), Each(0));
+  EXPECT_EQ(Must(client.Describe("t")).rows(), 0);
+  EXPECT_OK(client.Push("t", Sequence(1), Floats(1024, 1)));
 }
 
 TEST(Sync, AModeThatMakesNoSenseOrDiffersIsRefused) {

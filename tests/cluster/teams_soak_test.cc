@@ -2,9 +2,12 @@
 //
 // PARAMD_SOAK_FAULTS and PARAMD_SOAK_SEED make it longer, or different.
 
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "client/admin.h"
+#include "gtest/gtest-spi.h"
 #include "tests/support/configs.h"
 #include "tests/support/counting.h"
 #include "tests/support/trainers.h"
@@ -19,6 +22,12 @@ class TeamsSoak : public ::testing::TestWithParam<std::string_view> {
   void AwaitSteps() {
     const uint64_t step = cluster_.Steps("w")[0];
     Await([&] { return std::ranges::min(cluster_.Steps("w")) > step + 1; });
+  }
+
+  static void AskToLeave(absl::Span<Process> trainers) {
+    for (const Process& trainer : trainers) trainer.Signal(SIGTERM);
+    // One that has only just started has no handler yet.
+    for (Process& trainer : trainers) EXPECT_THAT(trainer.Wait(), ::testing::AnyOf(0, -SIGTERM));
   }
 
   void RestartShard(bool crash) {
@@ -47,8 +56,7 @@ TEST_P(TeamsSoak, NeverHangsAndEndsWithEqualStepCounts) {
     AwaitSteps();
     Dawdle(20);
     const auto chosen = trainers.begin() + static_cast<int>(random_() % trainers.size());
-    if (kind == 1) chosen->Signal(SIGTERM);
-    if (kind == 1) chosen->Wait();
+    if (kind == 1) AskToLeave({&*chosen, 1});
     if (kind == 1 || kind == 2 || kind == 3) trainers.erase(chosen);
     if (kind == 4) {
       chosen->Pause();
@@ -60,8 +68,7 @@ TEST_P(TeamsSoak, NeverHangsAndEndsWithEqualStepCounts) {
     if (kind == 8) Must(admin_.Restore(Must(admin_.ListSnapshots()).back().name()));
     AwaitSteps();
   }
-  for (const Process& trainer : trainers) trainer.Signal(SIGTERM);
-  for (Process& trainer : trainers) EXPECT_LE(trainer.Wait(), 0);
+  AskToLeave(absl::MakeSpan(trainers));
   Await([&] { return CountMembers(cluster_) == 0; });
   Must(admin_.Digest());  // A cut evens out the last push of a trainer that was killed.
   const std::vector<uint64_t> steps = cluster_.Steps("w");
@@ -101,6 +108,17 @@ TEST_P(TeamsSoak, LosesAndDoublesNoAcknowledgedGradient) {
   EXPECT_EQ(counting.Count(client_), applied);
   const std::vector<uint64_t> steps = cluster_.Steps("w");
   EXPECT_THAT(steps, Each(steps[0]));
+}
+
+TEST(Harness, ATrainerThatCrashesFailsTheTestEvenIfItIsKilledLater) {
+  const Cluster cluster(1);
+  Client client = cluster.Connect();
+  Counting::Create(client, Sync());
+  Process trainer = StartTrainer(cluster, "crashes");
+  trainer.Signal(SIGABRT);
+  siginfo_t ended{};
+  waitid(P_PID, trainer.pid(), &ended, WEXITED | WNOWAIT);
+  EXPECT_NONFATAL_FAILURE(trainer.Kill(), "a process crashed");
 }
 
 INSTANTIATE_TEST_SUITE_P(Modes, TeamsSoak,

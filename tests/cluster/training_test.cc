@@ -271,10 +271,10 @@ TEST(Concurrency, AsynchronousCallsRunInOrder) {
 }
 
 TEST(MemoryLimit, APushIsAppliedWithoutItsNewRowsAndSaysSo) {
-  Cluster cluster(1, {"--max-memory=8MiB"});
+  Cluster cluster(1, {"--max-memory=64MiB"});
   Client client = cluster.Connect();
   ASSERT_OK(client.Create(EmbeddingTable("t", 32, SGD({.lr = 1}), Constant(0))));
-  const IdList ids = Sequence(100'000);
+  const IdList ids = Sequence(250'000);
   const Floats ones(ids.size() * 32, 1);
   EXPECT_STATUS(client.Push("t", ids, ones), Code::kResourceExhausted, "new rows");
   const absl::Status second = client.Push("t", ids, ones);
@@ -282,7 +282,7 @@ TEST(MemoryLimit, APushIsAppliedWithoutItsNewRowsAndSaysSo) {
   EXPECT_STATUS(second, Code::kResourceExhausted,
                 absl::StrCat("without ", ids.size() - rows, " new rows"));
   EXPECT_EQ(std::ranges::count(Pulled(client, "t", ids), -2), rows * 32);
-  EXPECT_LE(cluster.Status()[0].memory_bytes(), 8 << 20);
+  EXPECT_LE(cluster.Status()[0].memory_bytes(), 24 << 20);
   // A full shard can still be saved, restored and restarted.
   ASSERT_OK(Admin(client).SaveSnapshot("full"));
   EXPECT_OK(Admin(client).Restore("full"));
@@ -290,7 +290,7 @@ TEST(MemoryLimit, APushIsAppliedWithoutItsNewRowsAndSaysSo) {
   cluster.Start(0);
   EXPECT_EQ(Must(client.Describe("t")).rows(), rows);
   ASSERT_OK(client.Remove("t"));
-  EXPECT_EQ(cluster.Status()[0].memory_bytes(), 0);
+  EXPECT_LE(cluster.Status()[0].memory_bytes(), 1 << 20) << "only the connection is left";
 }
 
 template <typename T>

@@ -42,12 +42,12 @@ void LoadStream(const Source& source) {
   }
   MemoryBudget budget(uint64_t{16} << 20);
   const Territory territory(EqualRun(0, 1 + (source.size() % 2)));
-  Loader loader(wanted, territory, budget);
+  Loader loader(wanted, territory, budget.Of("job"));
   int next = 0;
   if (!loader.Load(source, nullptr, [&](const v1::TensorState& /*state*/) { return next++; }, {})
            .ok())
     return;
-  const JobSettings settings;
+  const JobSettings settings{.budget = &budget};
   Job job("job", settings);
   for (const v1::JobState& state : loader.jobs()) job.Resume(state, /*exact=*/true);
   job.EditCatalog([&](Catalog& catalog) {

@@ -131,7 +131,7 @@ TEST(PowerLoss, DuringAStopOrAStartIsNeverSilent) {
     nodes.disk().FailAfter(operations);
     const bool stopped = nodes.Stop().ok();
     if (nodes.Start().ok()) nodes.Count(1);
-    const bool served = nodes.disk().Exists("/data/shutdown.used");
+    const bool served = Must(nodes.disk().Exists("/data/shutdown.used"));
     more = nodes.disk().failed() ? 1 : 0;
     nodes.Drop();
     nodes.disk().Reboot(Survivors::kNothing);

@@ -21,7 +21,7 @@ TEST(Capture, MakesWritersWaitAtItsBoundAndSavesTheirPagesAsTheyWere) {
       FromText<v1::Definition>("name: 'w' shape: [32, 262144] init { constant { value: 1 } }")));
   const std::shared_ptr<Tensor> tensor =
       Must(Tensor::Create(spec, Territory::Whole(), budget, Tensor::Start::kFresh));
-  const JobSettings settings;
+  const JobSettings settings{.budget = &budget};
   Job job("job", settings);
   job.EditCatalog([&](Catalog& catalog) {
     Entry entry(tensor);

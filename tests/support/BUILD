@@ -57,3 +57,11 @@ cc_binary(
     srcs = ["counting_trainer.cc"],
     deps = [":cluster"],
 )
+
+cc_binary(
+    name = "libfaults.so",
+    srcs = ["faults.c"],
+    copts = ["-U_FORTIFY_SOURCE"],
+    linkopts = ["-ldl"],
+    linkshared = True,
+)

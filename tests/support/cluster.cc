@@ -57,7 +57,10 @@ void Process::Signal(int signal) const {
 int Process::Wait() {
   int status = 0;
   if (pid_ != 0) waitpid(std::exchange(pid_, 0), &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  if (WIFEXITED(status)) return WEXITSTATUS(status);
+  const int signal = WTERMSIG(status);
+  EXPECT_TRUE(signal == SIGKILL || signal == SIGTERM) << "a process crashed with signal " << signal;
+  return -signal;
 }
 
 void Process::Kill() {

@@ -47,7 +47,8 @@ class Process {
 
   pid_t pid() const { return pid_; }
   void Signal(int signal) const;
-  // Returns the exit code, or -1 if a signal ended it.
+  // Returns the exit code, or the negated number of the signal that ended it. A signal that tests
+  // do not send is a crash, which fails the test.
   int Wait();
   void Kill();
   // Returns once the process is stopped.

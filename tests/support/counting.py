@@ -29,6 +29,15 @@ def count(client):
     return -int(value)
 
 
+def counted(cluster, pushes, **options):
+    """Returns a client that has created the tensors, and pushed so often."""
+    client = paramd.Client(cluster.address, **{"log": len, "timeout": 90, **options})
+    create(client)
+    for _ in range(pushes):
+        push(client)
+    return client
+
+
 class Trainers:
     """Push on threads until the `with` block ends, and then check the count."""
 

@@ -166,7 +166,7 @@ absl::StatusOr<std::vector<std::string>> FakeFileSystem::List(const Path& path) 
   return names;
 }
 
-bool FakeFileSystem::Exists(const Path& path) {
+absl::StatusOr<bool> FakeFileSystem::Exists(const Path& path) {
   const std::scoped_lock lock(mu_);
   return Find(path) != nullptr;
 }

@@ -40,7 +40,7 @@ class FakeFileSystem final : public FileSystem {
   absl::Status MakeDirectory(const Path& path) override;
   absl::Status SyncDirectory(const Path& path) override;
   absl::StatusOr<std::vector<std::string>> List(const Path& path) override;
-  bool Exists(const Path& path) override;
+  absl::StatusOr<bool> Exists(const Path& path) override;
   absl::StatusOr<uint64_t> FreeBytes(const Path& /*path*/) override { return uint64_t{1} << 40; }
 
  private:

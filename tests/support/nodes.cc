@@ -17,26 +17,32 @@ Nodes::Nodes(uint32_t shards, std::function<void(NodeOptions&)> adjust)
 }
 
 NodeOptions Nodes::OptionsOf(uint32_t shard) const {
-  NodeOptions options{.shard = shard,
-                      .data_dir = "/data",
-                      .max_memory_bytes = uint64_t{1} << 30,
-                      .snapshot_interval = absl::ZeroDuration()};
+  NodeOptions options{
+      .shard = shard,
+      .data_dir = "/data",
+      // Without probes, only the node changes its disk, and tests can count the changes.
+      .disk_timeout = absl::InfiniteDuration(),
+      .max_memory_bytes = uint64_t{1} << 30,
+      .snapshot_interval = absl::ZeroDuration()};
   for (uint32_t peer = 0; peer < shards(); ++peer)
     options.peers.push_back(absl::StrCat("node:", peer));
   if (adjust_) adjust_(options);
   return options;
 }
 
+absl::StatusOr<std::unique_ptr<Node>> Nodes::Open(uint32_t shard) {
+  const NodeOptions options = OptionsOf(shard);
+  return Node::Open(options, runtimes_.emplace_back(options, disks_[shard]), *this);
+}
+
 void Nodes::Replace(uint32_t shard) {
   Must(node(shard).Stop());
-  replaced_.push_back(
-      std::exchange(nodes_[shard], Must(Node::Open(OptionsOf(shard), disks_[shard], *this))));
+  replaced_.push_back(std::exchange(nodes_[shard], Must(Open(shard))));
 }
 
 absl::Status Nodes::Start() {
   for (uint32_t shard = 0; shard < shards(); ++shard) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Node> opened,
-                     Node::Open(OptionsOf(shard), disks_[shard], *this));
+    ASSIGN_OR_RETURN(std::unique_ptr<Node> opened, Open(shard));
     nodes_.push_back(std::move(opened));
   }
   connected_ = true;
@@ -53,6 +59,7 @@ void Nodes::Drop() {
   connected_ = false;
   const std::unique_lock lock(mu_);
   nodes_.clear();
+  if (replaced_.empty()) runtimes_.clear();
 }
 
 absl::Status Nodes::Stop() {

@@ -61,6 +61,7 @@ class Nodes final : private Network {
 
  private:
   NodeOptions OptionsOf(uint32_t shard) const;
+  absl::StatusOr<std::unique_ptr<Node>> Open(uint32_t shard);
   static void Parse(const std::string& text, google::protobuf::Message& message);
   v1::Piece CounterPiece(uint32_t shard) const;
 
@@ -69,6 +70,7 @@ class Nodes final : private Network {
 
   const std::function<void(NodeOptions&)> adjust_;
   std::deque<FakeFileSystem> disks_;
+  std::deque<Runtime> runtimes_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<std::unique_ptr<Node>> replaced_;
   // Calls between nodes hold it shared, so that none is under way when the nodes go.

@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 
+from etcd import Etcd
 from local_cluster import LocalCluster, free_ports
 
 
@@ -17,52 +18,35 @@ def eventually(condition, seconds=60):
 
 
 class LocalPool(LocalCluster):
-    """Processes are numbered as they were started. `launcher(n)` goes before process n's command."""
+    """Processes are numbered as they were started. `launcher(n)` goes before process n's command.
 
-    def __init__(self, directory, shards, processes, flags=(), etcd_flags=(), scheme="http"):
+    Options such as `etcd_members=3` go to `Etcd`.
+    """
+
+    def __init__(self, directory, shards, processes, flags=(), **etcd):
         super().__init__(directory, processes, flags)
         self.shards = shards
-        self.etcd_address, self.etcd_peer = (f"127.0.0.1:{port}" for port in free_ports(2))
-        self.etcd_flags = etcd_flags
-        self.scheme = scheme
+        self.etcd = Etcd(directory, **{name.removeprefix("etcd_"): etcd[name] for name in etcd})
         self.launcher = lambda _: []
-        self.etcd = None
 
     def __enter__(self):
-        self.start_etcd()
+        self.etcd.start()
         return super().__enter__()
 
     def __exit__(self, *failure):
         super().__exit__()
-        self.stop_etcd()
+        self.etcd.stop()
         if failure and failure[0]:
-            print(*(self.log(number).read_text()[-6000:] for number in self.processes), sep="\n")
+            for number in self.processes:
+                print(f"--- process {number}", self.log(number).read_text()[-6000:], sep="\n")
 
     @property
     def address(self):
         return ",".join(self.addresses)
 
-    def start_etcd(self):
-        clients, peers = f"{self.scheme}://{self.etcd_address}", f"http://{self.etcd_peer}"
-        command = [
-            "etcd",
-            f"--data-dir={self.directory / 'etcd'}",
-            f"--listen-client-urls={clients}",
-            f"--advertise-client-urls={clients}",
-            f"--listen-peer-urls={peers}",
-            f"--initial-advertise-peer-urls={peers}",
-            f"--initial-cluster=default={peers}",
-        ]
-        with (self.directory / "etcd.log").open("ab") as log:
-            self.etcd = subprocess.Popen([*command, *self.etcd_flags], stderr=log)
-
-    def stop_etcd(self):
-        self.etcd.kill()
-        self.etcd.wait()
-
     def command(self, number):
         place = [f"--listen={self.addresses[number]}", f"--data-dir={self.data_dir(number)}"]
-        pool = [f"--etcd={self.scheme}://{self.etcd_address}", f"--shards={self.shards}"]
+        pool = [f"--etcd={self.etcd.endpoints}", f"--shards={self.shards}"]
         return [*self.launcher(number), "paramd", *place, *pool]
 
     def add(self, *flags):
@@ -97,7 +81,9 @@ class LocalPool(LocalCluster):
 
         def is_calm():
             status = self.status()
-            if not status.get("serving") or "resize" in status["pool"]["map"]:
+            if not status.get("serving") or status.get("problems"):
+                return False
+            if "resize" in status["pool"]["map"]:
                 return False
             seats, spares = status["pool"]["map"]["seats"], status["pool"]["spares"]
             standbys = [seat["standby"] for seat in seats if seat["stage"] == "READY"]

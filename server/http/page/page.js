@@ -133,12 +133,13 @@ function showSnapshots(snapshots) {
 function showAlerts(jobs) {
   const status = jobs[0]?.status;
   const lost = [...new Set(jobs.flatMap((job) => job.status.lost))];
-  const failure = cluster.shards[0]?.status.snapshot_error;
+  const pool = cluster.pool;
+  const problems = cluster.shards.flatMap((shard) => shard.status.problems);
   const bad = [
     status?.loss?.description && `Pushes were lost ${ago(status.loss.unix_micros)}: ${status.loss.description}`,
     lost.length && `Data is lost until it is restored, assigned or removed: ${lost.join(", ")}`,
-    failure && `Automatic snapshots fail: ${failure}`,
-    cluster.pool?.etcd_error && `No standby can take over while etcd is away: ${cluster.pool.etcd_error}`,
+    ...problems.map((problem) => `${problem.address}: ${problem.description}`),
+    ...(pool?.spares ?? []).map((spare) => spare.disk_error && `${spare.address}: ${spare.disk_error}`),
   ];
   const waits = (status?.waits ?? []).filter((wait) => wait.seconds > 2);
   document.getElementById("alerts").replaceChildren(

@@ -388,14 +388,21 @@ class Client(Admin):
         self._connection.pause()
 
     def flush(self) -> None:
-        """Waits for asynchronous calls, and finishes a push that has timed out or was interrupted."""
+        """Waits for asynchronous calls, and finishes a push that has timed out or was interrupted.
+
+        Raises `DataLossError` if a crash has lost pushes, and no other call has said so yet.
+        """
         self._reap(wait=True)
         self._connection.flush()
 
     def close(self) -> None:
-        """Waits for asynchronous calls, and leaves the rounds. It also happens at exit."""
+        """As `flush`, but gives a push that has timed out two seconds only. Then leaves the rounds.
+
+        It also happens at exit, where a failure is logged.
+        """
         try:
             if self._finalizer.alive:
                 self._reap(wait=True)
+                self._connection.finish()
         finally:
             self._finalizer()

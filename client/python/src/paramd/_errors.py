@@ -4,6 +4,9 @@
 class Error(Exception):
     """Any failure of paramd."""
 
+    applied: bool = False
+    """The push has taken its step all the same, as far as the message says. Do not send it again."""
+
 
 class InvalidArgumentError(Error, ValueError):
     """A name, shape, type or setting is wrong, or a gradient is not finite. Nothing changed."""
@@ -34,7 +37,7 @@ class DataLossError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """A shard is out of memory or disk. A push was applied, except for what the message counts."""
+    """A shard is out of memory or disk. A push that is `applied` has left some new rows out."""
 
 
 class DeadlineExceededError(Error, TimeoutError):
@@ -59,8 +62,9 @@ _TYPES = {
 }
 
 
-def from_status(code: int, message: bytes, kept: bool) -> Error:
+def from_status(code: int, message: bytes, kept: bool, applied: bool) -> Error:
     error = _TYPES.get(code, Error)(message.decode(errors="replace"))
+    error.applied = applied
     if isinstance(error, DeadlineExceededError):
         error.kept = kept
     return error

@@ -1,5 +1,5 @@
-#ifndef PARAMD_SERVER_CLUSTER_DOORBELL_H_
-#define PARAMD_SERVER_CLUSTER_DOORBELL_H_
+#ifndef PARAMD_SERVER_HEALTH_DOORBELL_H_
+#define PARAMD_SERVER_HEALTH_DOORBELL_H_
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
@@ -28,4 +28,4 @@ class Doorbell {
 
 }  // namespace paramd
 
-#endif  // PARAMD_SERVER_CLUSTER_DOORBELL_H_
+#endif  // PARAMD_SERVER_HEALTH_DOORBELL_H_

@@ -1,0 +1,14 @@
+cc_library(
+    name = "health",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//server:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//proto:admin_cc",
+        "//proto:credentials",
+        "@conda//:spdlog",
+    ],
+)
