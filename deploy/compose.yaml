@@ -1,12 +1,13 @@
 # Two shards on one machine. Trainers join the network "paramd". From this directory:
 #
 #   paramctl credentials keys --hosts shard-0,shard-1
+#   docker compose build
 #   PARAMD_USER=$(id -u) docker compose up
 name: paramd
 
 x-shard: &shard
   image: paramd:0.1.0
-  build: { context: .., dockerfile: deploy/Dockerfile }
+  pull_policy: never
   # The owner of ./keys, who alone can read it.
   user: ${PARAMD_USER:-1000}
   environment:
@@ -26,6 +27,8 @@ x-shard: &shard
 services:
   shard-0:
     <<: *shard
+    # One service builds the image, and both run it.
+    build: { context: .., dockerfile: deploy/Dockerfile }
     command: ["--advertise=shard-0:7400"]
     ports: ["127.0.0.1:7480:7480"]
     volumes: ["shard-0:/var/lib/paramd", "./keys/shard:/etc/paramd/credentials:ro"]

@@ -11,6 +11,15 @@ spec:
     - { name: clients, port: 2379 }
     - { name: peers, port: 2380 }
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: etcd
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app.kubernetes.io/name: etcd }
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -28,6 +37,13 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001 }
+      # A takeover needs etcd, so no machine may take both a shard and a member of etcd with it.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: { app.kubernetes.io/name: paramd }
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -1,5 +1,7 @@
-# Three shards with standbys, and their etcd. Set both images, and make two secrets. etcd gets an
-# authority of its own, because it lets in every certificate that its authority has signed.
+# Three shards with standbys, and their etcd. Build ../Dockerfile and ../etcd.Dockerfile, push them
+# to your registry, and put their names under `images` here and in ../kubernetes. Then make two
+# secrets. etcd gets an authority of its own, because it lets in every certificate that its
+# authority has signed.
 #
 #   paramctl credentials keys --hosts '*.paramd.default.svc'
 #   paramctl credentials etcd-keys --hosts etcd-0.etcd,etcd-1.etcd,etcd-2.etcd
@@ -15,4 +17,4 @@ resources: [../kubernetes, etcd.yaml]
 patches:
   - path: pool.yaml
 images:
-  - { name: etcd, newTag: v3.4.16 }
+  - { name: etcd, newName: paramd-etcd, newTag: "3.5" }

@@ -19,6 +19,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot use etcd, so no fault can be mended."
+      - alert: ParamdStateAtRisk
+        expr: paramd_problem{kind=~"disk|stop_room|standby"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has a problem of the kind {{ $labels.kind }}. `paramctl status` says why."
+      - alert: ParamdProblem
+        expr: paramd_problem{kind!~"disk|stop_room|standby"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has a problem of the kind {{ $labels.kind }}. `paramctl status` says why."
       - alert: ParamdDataLost
         expr: paramd_lost_tensors > 0
         labels: { severity: critical }

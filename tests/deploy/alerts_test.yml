@@ -21,3 +21,20 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, paramd_job: busy }
             exp_annotations: { summary: "Job busy trains, and has no snapshot from the last hour." }
+  - interval: 1m
+    input_series:
+      - { series: 'paramd_problem{instance="a",kind="disk"}', values: 0 1x10 }
+      - { series: 'paramd_problem{instance="a",kind="backup"}', values: 0 1x10 }
+      - { series: 'paramd_problem{instance="a",kind="etcd"}', values: 0 1 1 0x8 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ParamdStateAtRisk
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, kind: disk }
+            exp_annotations: { summary: "a has a problem of the kind disk. `paramctl status` says why." }
+      - { eval_time: 3m, alertname: ParamdProblem, exp_alerts: [] }
+      - eval_time: 8m
+        alertname: ParamdProblem
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, kind: backup }
+            exp_annotations: { summary: "a has a problem of the kind backup. `paramctl status` says why." }

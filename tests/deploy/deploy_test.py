@@ -1,6 +1,7 @@
 """The files in deploy/, as far as they can be tried without Docker, Kubernetes or a running systemd."""
 
 import configparser
+import fnmatch
 import json
 import os
 import shlex
@@ -109,11 +110,25 @@ def test_kubernetes(root, tmp_path):
 
 def test_kubernetes_with_a_pool(root, tmp_path):
     built = subprocess.check_output(["kustomize", "build", root / "deploy/kubernetes-pool"])
-    sets = {
-        item["metadata"]["name"]: item["spec"]
-        for item in yaml.safe_load_all(built)
-        if item["kind"] == "StatefulSet"
-    }
+    sets, budgets = (
+        {
+            item["metadata"]["name"]: item["spec"]
+            for item in yaml.safe_load_all(built)
+            if item["kind"] == kind
+        }
+        for kind in ("StatefulSet", "PodDisruptionBudget")
+    )
+    for name, members in sets.items():
+        assert budgets[name]["selector"] == members["selector"]
+    etcd_pod = sets["etcd"]["template"]["spec"]
+    (apart,) = etcd_pod["affinity"]["podAntiAffinity"][
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert apart["labelSelector"] == sets["paramd"]["selector"]
+    assert (
+        f"--tag {etcd_pod['containers'][0]['image']} "
+        in (root / "deploy/etcd.Dockerfile").read_text()
+    )
 
     def arguments(name):
         (container,) = sets[name]["template"]["spec"]["containers"]
@@ -151,6 +166,7 @@ def test_compose(root, tmp_path):
     assert (
         'ENTRYPOINT ["paramd"]' in dockerfile and "PARAMD_DATA_DIR=/var/lib/paramd/" in dockerfile
     )
+    assert sum("build" in service for service in services.values()) == 1
     for name, service in services.items():
         assert service["command"] == [f"--advertise={name}:7400"]
         assert service["environment"]["PARAMD_PEERS"] == ",".join(
@@ -167,11 +183,21 @@ def test_compose(root, tmp_path):
     )
 
 
+@pytest.mark.parametrize("directory", ["keys", "etcd-keys"])
+def test_the_keys_that_the_manifests_ask_for_stay_out_of_commits_and_images(root, directory):
+    for ignores in (".gitignore", ".dockerignore"):
+        patterns = [
+            line.removeprefix("**/").rstrip("/") for line in (root / ignores).read_text().split()
+        ]
+        assert any(fnmatch.fnmatch(directory, pattern) for pattern in patterns), ignores
+
+
 def test_systemd(root, tmp_path):
     text = (root / "deploy/systemd/paramd.service").read_text()
     unit = configparser.ConfigParser(interpolation=None)
     unit.read_string(text)
     assert unit["Service"]["TimeoutStopSec"] == f"{GRACE_SECONDS // 60}min"
+    assert unit["Unit"]["StartLimitIntervalSec"] == "0"
     config = (root / "deploy/paramd.toml").read_text()
     assert f'data-dir = "/var/lib/{unit["Service"]["StateDirectory"]}/' in config
     (tmp_path / "paramd.toml").write_text(local(config))
