@@ -18,8 +18,11 @@ namespace {
 
 absl::StatusOr<Sample> ParseSample(const std::vector<std::string_view>& words) {
   Sample sample;
-  ASSIGN_OR_RETURN(const double label, ParseReal(words[0]));
-  sample.label = absl::StrFormat("%.17g", label + 0.0);
+  const absl::StatusOr<double> label = ParseReal(words[0]);
+  if (!label.ok())
+    return absl::InvalidArgumentError(
+        absl::StrCat("the label ", Quoted(words[0]), " is not a number"));
+  sample.label = absl::StrFormat("%.17g", *label + 0.0);
   for (size_t i = 1; i < words.size(); ++i) {
     const std::pair<std::string_view, std::string_view> pair =
         absl::StrSplit(words[i], absl::MaxSplits(':', 1));

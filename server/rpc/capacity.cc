@@ -33,6 +33,12 @@ absl::StatusOr<Throttle::Lease> Capacity::TakeRoom(const TokenDigest& token, uin
   return absl::UnavailableError("the shard has no room for more messages just now");
 }
 
+bool Capacity::CountShared(uint64_t before, uint64_t now) {
+  if (now != before) shared_bytes_ += now - before;
+  // Only half of what is free, because tables can grow while a pipe is idle.
+  return memory_.HasRoomFor(absl::uint128(shared_bytes_.load()) * 2);
+}
+
 std::function<Throttle::Lease(size_t)> Capacity::ReserveFor(const TokenDigest& token) {
   // It must not wait for long: a cut may be waiting for this message.
   return [this, token](size_t size) {

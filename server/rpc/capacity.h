@@ -34,11 +34,17 @@ class Capacity {
   // Whether room is so short that a slow message must not keep it for long.
   bool IsCrowded() const { return messages_.IsCrowded(); }
 
+  // Counts a pipe's resident shared memory, which has gone from `before` to `now`. Returns whether
+  // all pipes together may keep theirs: it is the trainers' memory, but it adds to this process's
+  // size.
+  bool CountShared(uint64_t before, uint64_t now);
+
  private:
   MemoryBudget& memory_;
   Throttle messages_;
   Throttle streams_;
   std::atomic<uint32_t> seated_ = 0;
+  std::atomic<uint64_t> shared_bytes_ = 0;
 };
 
 }  // namespace paramd

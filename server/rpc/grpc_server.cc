@@ -160,6 +160,10 @@ class Server final : public GrpcServer {
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     for (const auto& [name, value] : FlowControl(static_cast<int>(options.stream_window_bytes)))
       builder.AddChannelArgument(name, value);
+    // Each connection keeps a read buffer as large as its largest reads, up to 4 MiB by default.
+    builder.AddChannelArgument(
+        GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE,
+        static_cast<int>(std::min<uint64_t>(options.stream_window_bytes, 4 << 20)));
     // Callers ping every 10 s during a long call, which the default of 5 minutes counts as abuse.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
     server_ = builder.BuildAndStart();

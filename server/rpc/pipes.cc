@@ -35,6 +35,7 @@ class Conversation {
     const absl::StatusOr<Throttle::Lease> seat = capacity_.TakeSeat(call_.token, kPipeBytes);
     absl::Status status = seat.status();
     while (status.ok()) status = Answer();
+    capacity_.CountShared(shared_bytes_, 0);
     Frame frame{.code = static_cast<uint32_t>(status.code()),
                 .message_bytes = static_cast<uint32_t>(status.message().size())};
     Transfer last;
@@ -78,6 +79,17 @@ class Conversation {
     return values;
   }
 
+  // To keep the pages spares each message its page faults, so they go only when memory is short.
+  void LimitSharedMemory() {
+    const uint64_t resident = regions_.resident_bytes();
+    if (resident == 0 || capacity_.CountShared(std::exchange(shared_bytes_, resident), resident))
+      return;
+    regions_.Evict();
+    capacity_.CountShared(std::exchange(shared_bytes_, 0), 0);
+    // A reply that is written later makes these resident again.
+    for (const Extent& extent : extents_) regions_.View(extent).IgnoreError();
+  }
+
   absl::Status Answer() {
     Frame frame;
     transfer_.Add(BytesOfObject(frame));
@@ -90,6 +102,7 @@ class Conversation {
     const uint64_t bytes = uint64_t{frame.message_bytes} + frame.value_bytes + frame.reply_bytes;
     ASSIGN_OR_RETURN(Throttle::Lease lease, capacity_.TakeRoom(call_.token, bytes));
     const auto release = [&] {
+      LimitSharedMemory();
       if (lease == nullptr) return;
       message_ = {};
       values_ = {};
@@ -137,6 +150,8 @@ class Conversation {
   const int socket_;
   Inbox& inbox_;
   Regions regions_;
+  // As last counted.
+  uint64_t shared_bytes_ = 0;
   absl::Duration stall_;
 
   // Kept from one request to the next.

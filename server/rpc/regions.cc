@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 namespace paramd {
@@ -19,9 +20,9 @@ std::atomic<uint64_t> mapped_bytes = 0;
 }  // namespace
 
 Regions::~Regions() {
-  for (const MutableBytes region : mapped_) {
-    munmap(region.data(), region.size());
-    mapped_bytes -= region.size();
+  for (const Region& region : mapped_) {
+    munmap(region.bytes.data(), region.bytes.size());
+    mapped_bytes -= region.bytes.size();
   }
 }
 
@@ -46,18 +47,33 @@ absl::Status Regions::Map(const Descriptor& file) {
   }
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) return absl::InvalidArgumentError("the shared memory cannot be mapped");
-  mapped_.emplace_back(static_cast<std::byte*>(memory), size);
+  mapped_.push_back({{static_cast<std::byte*>(memory), size}});
   mapped_bytes += size;
   return absl::OkStatus();
 }
 
-absl::StatusOr<MutableBytes> Regions::View(const Extent& extent) const {
-  if (extent.region < mapped_.size()) {
-    const MutableBytes region = mapped_[extent.region];
-    if (extent.offset <= region.size() && extent.size <= region.size() - extent.offset)
-      return region.subspan(extent.offset, extent.size);
+absl::StatusOr<MutableBytes> Regions::View(const Extent& extent) {
+  const size_t size = extent.region < mapped_.size() ? mapped_[extent.region].bytes.size() : 0;
+  if (size == 0 || extent.offset > size || extent.size > size - extent.offset)
+    return absl::InvalidArgumentError("an extent lies outside the shared memory");
+  Region& region = mapped_[extent.region];
+  region.first_viewed = std::min<size_t>(region.first_viewed, extent.offset);
+  region.end_viewed = std::max<size_t>(region.end_viewed, extent.offset + extent.size);
+  return region.bytes.subspan(extent.offset, extent.size);
+}
+
+uint64_t Regions::resident_bytes() const {
+  uint64_t bytes = 0;
+  for (const Region& region : mapped_)
+    bytes += region.end_viewed - std::min(region.first_viewed, region.end_viewed);
+  return bytes;
+}
+
+void Regions::Evict() {
+  for (Region& region : mapped_) {
+    if (region.end_viewed > 0) madvise(region.bytes.data(), region.bytes.size(), MADV_DONTNEED);
+    region = {region.bytes};
   }
-  return absl::InvalidArgumentError("an extent lies outside the shared memory");
 }
 
 }  // namespace paramd

@@ -3,6 +3,8 @@
 
 #include <vector>
 
+#include <cstddef>
+#include <cstdint>
 #include "absl/status/statusor.h"
 #include "proto/frames.h"
 
@@ -20,10 +22,22 @@ class Regions {
   // Takes only a memory file that is sealed against shrinking.
   absl::Status Map(const Descriptor& file);
 
-  absl::StatusOr<MutableBytes> View(const Extent& extent) const;
+  absl::StatusOr<MutableBytes> View(const Extent& extent);
+
+  // The most that the views so far can have made resident in this process.
+  uint64_t resident_bytes() const;
+  // Takes the pages out of this process. Their contents stay, and so do the views.
+  void Evict();
 
  private:
-  std::vector<MutableBytes> mapped_;
+  struct Region {
+    MutableBytes bytes;
+    // The part of it that the views since the last Evict lie in.
+    size_t first_viewed = SIZE_MAX;
+    size_t end_viewed = 0;
+  };
+
+  std::vector<Region> mapped_;
 };
 
 }  // namespace paramd
