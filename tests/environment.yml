@@ -18,3 +18,5 @@ dependencies:
   - kustomize=5.8.1
   - docker-compose=5.5.1
   - pyyaml
+  - transformers=4
+  - accelerate

@@ -57,6 +57,23 @@ def test_set_changes_the_rate(client):
     assert client.pull("w")[0, 0] == -1
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["set", "w", "--lr", "0,001"], "it has a comma"),
+        (["set", "w", "--lr", "1_0"], "is not a number"),
+        (["set", "w", "--lr", "nan"], "is not a number"),
+        (["get", "items", "--ids", "0x10"], "is not a whole number"),
+        (["--timeout", "5", "ls"], "is not a time"),
+    ],
+)
+def test_a_number_is_read_whole_or_refused(client, arguments, cause):
+    result = paramctl(*arguments)
+    assert result.returncode == 2 and cause in result.stderr
+    client.push("w", np.ones(4, np.float32))
+    assert client.pull("w")[0, 0] == 0.5
+
+
 def test_each_kind_of_failure_has_its_exit_code(client, cluster, tmp_path):
     assert paramctl("snapshot", "save", "s", "--to", tmp_path / "s").returncode == 0
     (tmp_path / "s/part-0002").write_bytes(b"")
@@ -129,7 +146,7 @@ def test_rm_takes_several_names_or_the_whole_job(client):
     assert ctl_json("rm", "b", "a", "b", "--yes")["removed"] == ["a", "b"]
     assert ctl_json("--job", "other", "rm", "--all")["removed"] == []
     assert paramctl("rm", "--all", answer="n\n").returncode == 7
-    assert ctl_json("rm", "--all", "--yes")["removed"] == ["d", "c", "items", "w"]
+    assert ctl_json("rm", "--all", "--yes")["removed"] == ["c", "d", "items", "w"]
     assert ctl_json("ls") == []
 
 
@@ -159,7 +176,8 @@ def test_safetensors_reads_an_export_and_an_import_brings_it_back(client, tmp_pa
     file = tmp_path / "weights.safetensors"
     assert paramctl("export", file).returncode == 0
     tensors = safetensors.numpy.load_file(file)
-    assert sorted(tensors) == ["counts", "items", "items.ids", "long", "w"]
+    assert sorted(tensors) == ["counts", "items", "items.ids", "long", "tied", "w"]
+    assert np.array_equal(tensors["tied"], tensors["w"])
     assert np.array_equal(tensors["long"], long) and np.array_equal(tensors["w"], client.pull("w"))
     assert sorted(tensors["items.ids"].tolist()) == sorted(IDS)
     assert np.array_equal(tensors["items"], client.pull("items", tensors["items.ids"].tolist()))
@@ -172,6 +190,22 @@ def test_safetensors_reads_an_export_and_an_import_brings_it_back(client, tmp_pa
             assert copy.describe(name).definition == client.describe(name).definition
         assert np.array_equal(copy.pull("long"), long)
         assert np.array_equal(copy.pull("items", [*IDS, 1]), client.pull("items", [*IDS, 1]))
+
+
+def test_transformers_and_accelerate_load_an_export_with_tied_weights(cluster, tmp_path):
+    # They take seconds to import, and no other test needs them.
+    import accelerate
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=11, n_positions=4, n_embd=4, n_layer=1, n_head=1)
+    model, blank = transformers.GPT2LMHeadModel(config), transformers.GPT2LMHeadModel(config)
+    with paramd.Client(cluster.address) as client:
+        paramd.torch.Optimizer(client, model, paramd.SGD(lr=1))
+    config.save_pretrained(tmp_path)
+    cluster.ctl("export", tmp_path / "model.safetensors")
+    accelerate.load_checkpoint_in_model(blank, f"{tmp_path}/model.safetensors", strict=True)
+    for loaded in (blank, transformers.GPT2LMHeadModel.from_pretrained(tmp_path)):
+        torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def test_imports_what_safetensors_wrote(client, tmp_path):

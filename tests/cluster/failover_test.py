@@ -22,6 +22,8 @@ from local_cluster import LocalCluster, free_ports
 from pool import LocalPool, eventually
 from stock import StockClient, connect
 
+ONE_ROW = pb.PullRequest(pieces=[pb.Piece(name="t", ids=[0])])
+
 
 @pytest.fixture
 def pair(tmp_path):
@@ -52,26 +54,32 @@ def test_training_goes_on_through_a_kill_a_pause_and_a_stop(tmp_path, mode, tran
         assert pool.status()["data_loss"] is None
 
 
+def test_a_primary_that_was_replaced_answers_nothing(pair):
+    old = pair.holder(0)
+    stale = counted(pair, 1)
+    reader = StockClient(pair.addresses[old])
+    pair.processes[old].send_signal(signal.SIGSTOP)
+    counting.push(paramd.Client(pair.addresses[1 - old], connect_timeout=30))
+    pair.etcd.stop()
+    pair.processes[old].send_signal(signal.SIGCONT)
+    with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+        reader.stubs[0].Pull(ONE_ROW)
+    assert counting.count(stale) == 2
+    assert counting.push(stale).max() == -3
+
+
 @pytest.mark.parametrize("clock_step", [0, -3600])
-def test_a_primary_that_was_replaced_and_hears_from_nobody_answers_nothing(tmp_path, clock_step):
+def test_a_primary_that_hears_from_nobody_stops_answering_pulls(tmp_path, clock_step):
+    """For all it knows, it has been replaced. No push is under way, so only its read lease tells."""
     with FaultyPool(tmp_path, shards=1, processes=2) as pair:
-        old = pair.holder(0)
-        stale = counted(pair, 1)
-        reader = StockClient(pair.addresses[old])
-        pull = pb.PullRequest(pieces=[pb.Piece(name="t", ids=[0])])
-        pair.processes[old].send_signal(signal.SIGSTOP)
-        fresh = paramd.Client(pair.addresses[1 - old], connect_timeout=30)
-        counting.push(fresh)
-        # Neither etcd nor its successor can tell it, so only its read lease keeps it from answering.
+        primary = pair.holder(0)
+        counted(pair, 1)
+        reader = StockClient(pair.addresses[primary])
         pair.etcd.stop()
-        pair.processes[1 - old].send_signal(signal.SIGSTOP)
-        pair.faults[old].step_clock(clock_step)
-        pair.processes[old].send_signal(signal.SIGCONT)
+        pair.processes[1 - primary].send_signal(signal.SIGSTOP)
+        pair.faults[primary].step_clock(clock_step)
         with pytest.raises(grpc.RpcError, match="waiting for its standby"):
-            reader.stubs[0].Pull(pull)
-        pair.processes[1 - old].send_signal(signal.SIGCONT)
-        assert counting.count(stale) == 2
-        assert counting.push(stale).max() == -3
+            eventually(lambda: reader.stubs[0].Pull(ONE_ROW) is None, 20)
 
 
 def test_a_standby_takes_over_although_its_clock_has_stepped_back(tmp_path):
@@ -216,7 +224,7 @@ def test_a_whole_pool_stops_and_starts_with_nothing_lost(pair, order):
 
 def test_a_standby_follows_every_kind_of_change(tmp_path):
     random = np.random.default_rng(1)
-    with LocalPool(tmp_path, 2, 4, ["--max-memory=160MiB"]) as pool:
+    with LocalPool(tmp_path, 2, 4, ["--max-memory=108MiB"]) as pool:
         client = paramd.Client(pool.address, log=len)
         adam = {"optimizer": paramd.Adam(lr=0.1)}
         client.create("w", random.normal(size=600_000), **adam)

@@ -1,6 +1,7 @@
 """Memory, threads and descriptors under many trainers. PARAMD_SOAK_SECONDS makes the soak longer."""
 
 import concurrent.futures
+import json
 import os
 import random
 import socket
@@ -14,9 +15,12 @@ import pytest
 
 import paramd
 from local_cluster import LocalCluster
+from pool import eventually
 from processes import usage
 
 SERVING = b"\x08\x01"
+# Under this limit the allocator keeps little freed memory, which would hide a slow leak.
+ONE_ARENA = "--max-memory=128MiB"
 
 
 def is_healthy(address):
@@ -56,12 +60,12 @@ def test_64_fast_pushers_against_a_slow_shard_take_bounded_memory(tmp_path, tran
         assert (paramd.Client(cluster.address).pull("w") == -256).all() and other.pull(
             "w"
         ) == -steps
-        # The pushers have 1 GiB ready at any time. gRPC's least quota comes on top of the limit.
-        assert peak < (640 if transport == "grpc" else 320)
+        # The pushers have 1 GiB ready at any time.
+        assert peak <= 256
 
 
 def test_10_000_short_lived_clients_leave_nothing_behind(tmp_path):
-    with LocalCluster(tmp_path, 1, ["--max-connections=256"]) as cluster:
+    with LocalCluster(tmp_path, 1, ["--max-connections=256", ONE_ARENA]) as cluster:
         with paramd.Client(cluster.address) as client:
             client.create("w", np.zeros(1, np.float32), optimizer=paramd.SGD(lr=1))
 
@@ -76,7 +80,8 @@ def test_10_000_short_lived_clients_leave_nothing_behind(tmp_path):
                 visitor.result()
             assert is_healthy(cluster.address)
             samples.append(usage(cluster.processes[0].pid))
-        expect_flat(samples[1:2], samples[-1:])
+        # That is under 700 bytes for each of the last 6,000 clients.
+        expect_flat(samples[1:2], samples[-1:], mebibytes=4)
         assert paramd.Client(cluster.address).pull("w") == -10_000
 
 
@@ -95,8 +100,8 @@ def test_connections_past_the_limit_are_closed_and_the_others_go_on(tmp_path):
         assert paramd.Client(cluster.address).pull("w") == -1
 
 
-def expect_flat(early, late):
-    for field, slack in (("mebibytes", 24), ("threads", 12), ("descriptors", 16)):
+def expect_flat(early, late, mebibytes):
+    for field, slack in (("mebibytes", mebibytes), ("threads", 12), ("descriptors", 16)):
         before, after = (
             np.median([getattr(sample, field) for sample in part]) for part in (early, late)
         )
@@ -119,7 +124,8 @@ while True:
 
 
 def test_a_soak_with_trainers_coming_and_going_stays_flat(tmp_path):
-    with LocalCluster(tmp_path, 2, ["--snapshot-interval=3s", "--max-connections=64"]) as cluster:
+    flags = ["--snapshot-interval=3s", "--max-connections=64", ONE_ARENA]
+    with LocalCluster(tmp_path, 2, flags) as cluster:
         command = [sys.executable, "-c", VISITOR, cluster.address]
         trainers = [subprocess.Popen(command) for _ in range(3)]
         samples = []
@@ -138,5 +144,16 @@ def test_a_soak_with_trainers_coming_and_going_stays_flat(tmp_path):
                 trainer.wait()
         third = len(samples) // 3
         for shard in zip(*samples, strict=True):
-            expect_flat(shard[third : 2 * third], shard[-third:])
-        assert paramd.Client(cluster.address).describe("w").step > len(samples)
+            expect_flat(shard[third : 2 * third], shard[-third:], mebibytes=6)
+        client = paramd.Client(cluster.address)
+        assert client.describe("w").step > len(samples)
+        # By the shards' own count, only what they remember of 64 trainers is still charged.
+        cluster.ctl("rm", "--all", "--yes")
+
+        def charged():
+            return [
+                shard["memory_bytes"]
+                for shard in json.loads(cluster.ctl("--json", "status"))["shards"]
+            ]
+
+        eventually(lambda: max(charged()) <= 128 << 10)

@@ -24,9 +24,9 @@ PROCESSES = 6
 
 def inject(pool, fault, victim, seconds):
     if fault == "etcd":
-        pool.stop_etcd()
+        pool.etcd.stop()
         time.sleep(seconds)
-        pool.start_etcd()
+        pool.etcd.start()
     elif fault == "partition":
         namespaces.unplug(victim)
         time.sleep(seconds)
@@ -45,7 +45,7 @@ def soak(mode, faults, seed):
     chance = random.Random(seed)
     pool = LocalPool(Path.cwd(), 2, PROCESSES, ["--insecure", "--snapshot-interval=2s"])
     pool.addresses = [f"{host}:7400" for host in namespaces.make_hosts(PROCESSES)]
-    pool.etcd_address = f"{namespaces.SWITCH}:2379"
+    pool.etcd.addresses = [f"{namespaces.SWITCH}:2379"]
     pool.launcher = namespaces.on
     kinds = itertools.cycle(["kill", "partition", "pause", "etcd", "stop"])
     done = collections.Counter()

@@ -93,7 +93,7 @@ def test_the_plan_is_shown_and_nothing_moves_unless_it_is_confirmed(tmp_path):
         assert declined.returncode == 7 and "1365 of 4096 slots move" in declined.stdout
         assert "to have a standby: 0, 1, 2." in declined.stdout
         assert "4 shards need as many processes, and the pool has 3" in resize("4", "-y").stderr
-        assert "1 to 1024 shards" in resize("0", "-y").stderr
+        assert "from 1 to 1024" in resize("0", "-y").stderr
         assert "has 2 shards already" in resize("2").stdout
         assert json.loads(resize("1", "-y", "--json").stdout)["moves"][0]["slots"] == 2048
 
@@ -137,7 +137,7 @@ def test_a_push_that_timed_out_is_finished_after_a_resize(tmp_path):
 
 
 def test_a_resize_that_does_not_fit_is_rolled_back_and_a_grown_cluster_frees_memory(tmp_path):
-    with LocalPool(tmp_path, 1, 2, ["--max-memory=128MiB"]) as pool:
+    with LocalPool(tmp_path, 1, 2, ["--max-memory=188MiB"]) as pool:
         client = paramd.Client(pool.address)
         client.create_table("t", 64, optimizer=paramd.SGD(lr=1))
         client.create("w", shape=[1 << 22], init=paramd.Constant(1), optimizer=paramd.SGD(lr=1))
@@ -168,6 +168,9 @@ def test_an_interrupted_resize_is_rolled_back_and_then_finished(tmp_path, victim
             eventually(lambda: "resizing from" in pool.log(leader).read_text())
             pool.processes[leader if victim == "leader" else spares[0]].send_signal(signal.SIGKILL)
             resized.result()
+        logs = "".join(pool.log(number).read_text() for number in pool.processes)
+        assert logs.count("resizing from") >= 2, "the first try was not interrupted"
+        assert logs.count("the cluster has 2 shards now") == 1
         trainers.await_steps()
         assert len(pool.seats()) == 2 and (trainers.client.pull("big") == 1).all()
         pool.digest()

@@ -1,6 +1,6 @@
 cc_test(
     name = "proto_test",
     size = "small",
-    srcs = ["proto_test.cc"],
+    srcs = glob(["*_test.cc"]),
     deps = ["//tests/support"],
 )

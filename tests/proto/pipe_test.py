@@ -17,6 +17,7 @@ from proto import paramd_pb2 as pb
 from proto import paramd_pb2_grpc
 
 import paramd
+from local_cluster import LocalCluster
 from processes import usage
 
 MAGIC = b"\x89pipe\x01\r\n"
@@ -39,15 +40,21 @@ class Pipe:
     def read(self, size):
         return self.socket.recv(size, socket.MSG_WAITALL) if size else b""
 
-    def ask(self, piece, size=4 * SIZE, values=b"", inputs=(), outputs=(), files=()):
-        """Returns the reply's code, and its values or the error's text."""
-        message = pb.ExchangeRequest(push={"pieces": [piece]}).SerializeToString()
+    def ask(self, piece, *arguments, **options):
+        self.send({"pieces": [piece]}, *arguments, **options)
+        return self.answer()
+
+    def send(self, push, size=4 * SIZE, values=b"", inputs=(), outputs=(), files=()):
+        message = pb.ExchangeRequest(push=push).SerializeToString()
         frame = struct.pack("<IIIIHH", 0, len(message), size, 4 * SIZE, len(inputs), len(outputs))
         extents = b"".join(struct.pack("<IIQ", *extent) for extent in (*inputs, *outputs))
         socket.send_fds(
             self.socket, [frame + extents + message], files
         ) if files else self.socket.sendall(frame + extents + message)
         self.socket.sendall(values)
+
+    def answer(self):
+        """Returns the reply's code, and its values or the error's text."""
         code, message_bytes, value_bytes = struct.unpack("<III8x", self.read(20))
         text = self.read(message_bytes)
         return code, text.decode() if code else self.read(value_bytes)
@@ -103,6 +110,20 @@ def test_halves_round_as_pytorchs_do(one_shard, client, name):
             piece, 2 * SIZE, rounded.view(torch.uint8).numpy().tobytes()
         )
         assert code == INVALID_ARGUMENT and "must be finite" in text
+
+
+def test_pushes_that_wait_in_a_round_leave_the_room_for_messages_to_those_that_it_lacks(tmp_path):
+    # Together, the requests and the replies that they allow are three times the room that this limit gives them.
+    trainers, ones = 48, np.ones(SIZE, np.float32)
+    with LocalCluster(tmp_path, 1, ["--max-memory=128MiB"]) as cluster:
+        mode = paramd.Sync(trainers, dead_seconds=60)
+        paramd.Client(cluster.address).create("w", 0 * ones, optimizer=paramd.SGD(lr=1), mode=mode)
+        pipes = [Pipe(cluster.address, True) for _ in range(trainers)]
+        push = {"sequence": 1, "steps": [{"name": "w"}], "pieces": [{"name": "w"}]}
+        for trainer, pipe in enumerate(pipes, 1):
+            pipe.send(push | {"trainer": trainer}, values=ones.tobytes())
+        assert {pipe.answer() for pipe in pipes} == {(0, b"")}
+        assert (paramd.Client(cluster.address).pull("w") == -1).all()
 
 
 def test_a_ticket_works_once(one_shard):

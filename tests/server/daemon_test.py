@@ -66,6 +66,12 @@ def test_help_and_version():
         ("--max-memory=lots", "--max-memory"),
         ("--max-memory=-1", "--max-memory"),
         ("--max-memory=8", "with its unit"),
+        ("--max-memory=1,5GiB", "it has a comma"),
+        ("--max-memory=1GiB2", "is not a size"),
+        ("--max-connections=1e3", "is not a whole number"),
+        ("--snapshot-interval=5m30", "is not a time"),
+        ("--disk-timeout=0", "from 1s to 1h"),
+        ("--peers=,", "--peers is empty"),
         ("--quota=ads", "write JOB=SIZE"),
         ("--credentials=missing", "no directory of credentials"),
         ("--mutual-tls", "TLS needs"),
@@ -99,12 +105,51 @@ def test_flags_come_before_the_config_file_and_that_before_the_environment(tmp_p
         StockClient(address).create("t", "dim: 1")
         assert paramctl("--endpoint", address, "snapshot", "save", "s").returncode == 0
         status = json.loads(paramctl("--endpoint", address, "--json", "status").stdout)
-    assert status["shards"][0]["memory_limit_bytes"] == 7 << 30
+    assert status["shards"][0]["memory_limit_bytes"] == (7 << 30) - (28 << 20)
     assert status["backed_up"] and (tmp_path / "copies/default").is_dir()
 
-    config.write_text("max-memroy = 1")
-    result = paramd("--config", config)
-    assert result.returncode == 2 and "max-memroy" in result.stderr
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("named_by", ["--config", "PARAMD_CONFIG"])
+def test_a_config_file_as_people_type_it_is_read_whole(tmp_path, line_end, named_by):
+    (address,) = addresses(1)
+    lines = ["# Staging", f"listen = {address}", "", "max-memory = 1 GiB  ; for now", "data_dir=d"]
+    (tmp_path / "config").write_bytes(line_end.join(lines).encode())
+    flags, variables = (
+        ([named_by, "config"], {}) if "--" in named_by else ([], {named_by: "config"})
+    )
+    with running(*flags, env=os.environ | variables, cwd=tmp_path):
+        assert paramctl("--endpoint", address, "--timeout=10s", "ls").returncode == 0
+        status = json.loads(paramctl("--endpoint", address, "--json", "status").stdout)
+    assert status["shards"][0]["memory_limit_bytes"] == 756 << 20 and (tmp_path / "d").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"max-memroy = 1GiB", "line 1: max-memroy is no option"),
+        (b"\n[server]\nmax-memory = 1GiB", "line 2: the only heading is [paramd]"),
+        (b"max-memory: 1GiB", "expected '='"),
+        (b"max-memory = 1GiB\nmax_memory = 2GiB", "line 2: max-memory takes one value, once"),
+        (b"max-memory = 1,5 GiB", "it has a comma"),
+        (b'data-dir = "d', "a quote is not closed"),
+        ("data-dir = \u201cd\u201d".encode(), "curly quote"),
+        ("max-memory = 1GiB".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_line_of_a_config_file_that_is_not_understood_is_named(tmp_path, text, cause):
+    (tmp_path / "config").write_bytes(text)
+    result = paramd("--config", tmp_path / "config", "--listen", "0.0.0.0:1")
+    assert result.returncode == 2 and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"), [("PARAMD_MAX_CONNECTIONS", "1 000"), ("PARAMD_INSECURE", "nope")]
+)
+def test_a_bad_variable_is_named(monkeypatch, variable, text):
+    monkeypatch.setenv(variable, text)
+    result = paramd("--listen", "0.0.0.0:1")
+    assert result.returncode == 2 and variable in result.stderr
 
 
 def test_shards_whose_peers_disagree_say_so(tmp_path):

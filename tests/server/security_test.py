@@ -19,7 +19,7 @@ from pool import eventually
 ROLES = ["reader", "trainer", "operator"]
 NEEDS = {
     "reader": "GetCluster Describe Pull OpenPipe GetStatus ListSnapshots ReadPart Exchange",
-    "trainer": "Create Push Heartbeat Digest SaveSnapshot",
+    "trainer": "Create Push Reserve Heartbeat Digest SaveSnapshot",
     "operator": "Remove Set VerifySnapshot RemoveSnapshot Restore WritePart",
     "operator of all jobs": "Resize",
     "shard": "Call",

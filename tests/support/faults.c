@@ -77,6 +77,10 @@ int open(const char* path, int flags, ...) {
                                                                  : REAL(open)(path, flags, mode);
 }
 
+FILE* fopen(const char* path, const char* mode) {
+  return Fails(path, kLooks) ? NULL : REAL(fopen)(path, mode);
+}
+
 FILE* fopen64(const char* path, const char* mode) {
   return Fails(path, kLooks) ? NULL : REAL(fopen64)(path, mode);
 }

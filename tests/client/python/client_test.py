@@ -102,6 +102,9 @@ def test_mistakes_name_their_cause_and_change_nothing(client):
         (lambda: client.push({"w": np.full((2, 3), np.nan)}), "must be finite"),
         (lambda: client.push({"w": np.ones((2, 3), complex)}), "complex"),
         (lambda: client.push({"t": np.ones((1, 2))}), "needs ids"),
+        (lambda: client.push({"w": np.ones((2, 3))}, lr={"typo": 1}), "lr: .*typo"),
+        (lambda: client.push({"w": np.ones((2, 3))}, lr="0.1"), "lr must be a number"),
+        (lambda: client.push({"w": np.ones((2, 3))}, record="text"), "record must be bytes"),
         (lambda: client.pull("t", [1.5]), "must be integers"),
         (lambda: client.pull("t", [2**64]), "64 bits"),
         (lambda: client.pull("w", out=np.zeros((2, 3), int)), "cannot hold"),
@@ -124,6 +127,18 @@ def test_mistakes_name_their_cause_and_change_nothing(client):
     client.close()
     with pytest.raises(paramd.FailedPreconditionError, match="closed"):
         client.pull("w")
+
+
+def test_a_weight_that_its_encoding_cannot_hold_is_an_error_and_not_infinity(client):
+    client.create("w", np.float32([65504, 0]), optimizer=SGD)
+    with paramd.Client(weight_encoding="float16") as narrow:
+        assert narrow.pull("w").tolist() == [65504, 0]
+        with pytest.raises(paramd.InvalidArgumentError, match="float16 holds 65504") as refusal:
+            narrow.push_pull({"w": [-1000, 1]})
+        assert refusal.value.applied
+        with pytest.raises(paramd.InvalidArgumentError, match="has the weight 66504"):
+            narrow.pull("w")
+    assert client.pull("w").tolist() == [66504, -1]
 
 
 def test_a_name_that_is_created_anew_is_pulled_in_its_new_shape(client):
