@@ -13,6 +13,10 @@ struct Change {
   bool replaces() const { return !is_step() && kind != v1::PushRequest::ADD; }
   bool resets_state() const { return kind == v1::PushRequest::ASSIGN_AND_RESET; }
 
+  bool deletes() const { return kind == v1::PushRequest::DELETE; }
+  // Whether the operand has optimizer state too, and the push sets the step count.
+  bool loads() const { return kind == v1::PushRequest::LOAD || kind == v1::PushRequest::LOAD_ROWS; }
+
   // Each run's `gradient` is the operand.
   void Apply(const Batch& batch) const;
 

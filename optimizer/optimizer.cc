@@ -89,12 +89,25 @@ double Optimizer::Rate(const Ticket& ticket) const {
          (1 + (config_.lr_decay() * static_cast<double>(before)));
 }
 
+absl::Status Optimizer::CheckMomentum(double momentum) const {
+  const auto averages = [](const Rule::State& state) {
+    return state.name == "momentum_buffer" || state.name == "exp_avg";
+  };
+  if (config_.has_cntk() || std::ranges::none_of(rule_.states, averages)) {
+    return absl::InvalidArgumentError(
+        "a push can bring a momentum only for an optimizer that has one, outside CNTK's "
+        "convention");
+  }
+  return CheckRange("momentum", momentum, "[0, 1)");
+}
+
 void Optimizer::SetMomentum(const Ticket& ticket, Moment& now) const {
   const v1::CntkConvention& cntk = config_.cntk();
   const bool timed = cntk.momentum_time_constant() > 0;
   now.momentum = ScheduledValue(config_.momentum_schedule(),
                                 timed ? cntk.momentum_time_constant() : rule_.momentum.value_or(0),
                                 StepClock(ticket), ticket.samples_before);
+  if (ticket.momentum) now.momentum = *ticket.momentum;
   if (!config_.has_cntk()) return;
   if (timed) {
     now.momentum = now.momentum > 0 ? std::exp(-now.samples / now.momentum) : 0;

@@ -28,6 +28,8 @@ struct Ticket {
   Norms norms;
   // Multiplies the rate.
   double damping = 1;
+  // Replaces the config's momentum and its schedule.
+  std::optional<double> momentum;
 };
 
 // Immutable, and so thread-safe.
@@ -53,6 +55,9 @@ class Optimizer {
   size_t ArrayBytes(size_t elements) const { return elements / granule_ * element_bytes_; }
   size_t StateBytes(size_t elements) const { return ArrayBytes(elements) * rule_.states.size(); }
   void ResetState(std::byte* state, size_t elements) const;
+
+  // For a momentum that comes with a push.
+  absl::Status CheckMomentum(double momentum) const;
 
   // The rate that the config states, before any schedule.
   double base_rate() const { return rule_.lr; }

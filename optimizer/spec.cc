@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <cmath>
+#include <limits>
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -126,12 +128,73 @@ absl::Status CheckMode(const v1::Mode& mode) {
   return CheckRange("trainers", mode.trainers(), absl::StrCat("[0, ", kMaxRanks, "]"));
 }
 
+absl::Status CheckMissing(v1::ElementType type, double missing) {
+  bool fits = true;
+  VisitType(type, [&]<typename T>(T) {
+    using Limits = std::numeric_limits<T>;
+    if (Limits::is_integer) {
+      fits = missing == std::trunc(missing) && missing >= static_cast<double>(Limits::min()) &&
+             missing < std::ldexp(1.0, Limits::digits);
+    } else {
+      fits = !std::isfinite(missing) || std::abs(missing) <= static_cast<double>(Limits::max());
+    }
+  });
+  return fits ? absl::OkStatus()
+              : absl::InvalidArgumentError(absl::StrFormat("missing is %g, which %s cannot hold",
+                                                           missing, TypeName(type)));
+}
+
 absl::StatusOr<Spec> Spec::Create(v1::Definition definition) {
   RETURN_IF_ERROR(CheckTensorName(definition.name()));
   const std::string quoted = Quoted(definition.name());
   absl::StatusOr<Spec> spec = Build(std::move(definition));
   RETURN_IF_ERROR(Within(quoted, spec.status()));
   return spec;
+}
+
+absl::StatusOr<Spec> Spec::Altered(const v1::Alteration& alteration) const {
+  if (alteration.has_init() && !layout.is_table()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(name()), " is a dense parameter, which has had its first values"));
+  }
+  v1::Definition next = definition;
+  if (alteration.has_optimizer()) *next.mutable_optimizer() = alteration.optimizer();
+  if (alteration.has_mode()) *next.mutable_mode() = alteration.mode();
+  if (alteration.has_expire_after()) next.set_expire_after(alteration.expire_after());
+  if (alteration.has_init()) *next.mutable_init() = alteration.init();
+  ASSIGN_OR_RETURN(Spec altered, Create(std::move(next)));
+  RETURN_IF_ERROR(CheckAlterableTo(altered));
+  return altered;
+}
+
+absl::Status Spec::CheckAlterableTo(const Spec& other) const {
+  const auto fixed_part = [](v1::Definition whole) {
+    whole.clear_optimizer();
+    whole.clear_mode();
+    whole.clear_expire_after();
+    if (whole.has_dim()) whole.clear_init();
+    return whole;
+  };
+  const std::string differences = Differences(fixed_part(definition), fixed_part(other.definition));
+  if (!differences.empty()) return absl::FailedPreconditionError(differences);
+  if (layout.blocks() <= 1 && other.layout.blocks() <= 1) return absl::OkStatus();
+  if (layout.block_elements == other.layout.block_elements) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      Quoted(name()),
+      " would be cut into other blocks, because only one of the two optimizers keeps its state by "
+      "row. Export the job, and import it into another with the new optimizer"));
+}
+
+bool IsAlterable(const v1::Definition& from, const v1::Definition& to) {
+  const absl::StatusOr<Spec> before = Spec::Create(from);
+  const absl::StatusOr<Spec> after = Spec::Create(to);
+  return before.ok() && after.ok() && before->CheckAlterableTo(*after).ok();
+}
+
+bool Spec::StoresLike(const Spec& other) const {
+  return expires() == other.expires() && optimizer.granule() == other.optimizer.granule() &&
+         std::ranges::equal(optimizer.states(), other.optimizer.states(), {}, &Rule::State::name,
+                            &Rule::State::name);
 }
 
 absl::Status Spec::CheckTrainable() const {

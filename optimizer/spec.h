@@ -15,6 +15,9 @@ namespace paramd {
 // Checks what the ranges of single fields cannot say. An error starts with the field.
 absl::Status CheckMode(const v1::Mode& mode);
 
+// Whether elements of the type can hold a Piece.missing.
+absl::Status CheckMissing(v1::ElementType type, double missing);
+
 // A checked definition, and everything that follows from it.
 struct Spec {
   // InvalidArgument names the tensor, and the field or limit at fault.
@@ -50,9 +53,21 @@ struct Spec {
     return with_state ? StoredBytes(layout.BlockElements(block)) : layout.BlockBytes(block);
   }
 
+  // The same of a table's row.
+  size_t RowBytes(bool with_state) const {
+    return with_state ? StoredBytes(layout.dim) : layout.row_bytes();
+  }
+
   const v1::Mode& mode() const { return definition.mode(); }
   // Whether its trainers wait for each other.
   bool has_team() const { return mode().kind() != v1::Mode::ASYNC; }
+
+  // The spec that an alteration makes of this one.
+  absl::StatusOr<Spec> Altered(const v1::Alteration& alteration) const;
+  // Whether alterations can make `other` of this one. If not, the error says what differs.
+  absl::Status CheckAlterableTo(const Spec& other) const;
+  // Whether the pages of the two have the same arrays in the same places.
+  bool StoresLike(const Spec& other) const;
 
   absl::Status CheckTrainable() const;
   // For a second name: whether it can be one for `target`.
@@ -66,6 +81,9 @@ struct Spec {
   Optimizer optimizer;
   Initializer initializer;
 };
+
+// Whether both definitions are valid, and alterations can make the second of the first.
+bool IsAlterable(const v1::Definition& from, const v1::Definition& to);
 
 }  // namespace paramd
 

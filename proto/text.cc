@@ -86,6 +86,20 @@ absl::StatusOr<double> ParseReal(std::string_view text) {
   return Refusal(text, "a number such as 0.001 or 3e-4");
 }
 
+template <typename T>
+absl::StatusOr<T> ParseElement(std::string_view text) {
+  const std::optional<T> number = ParseAll<T>(text);
+  if (number && std::isfinite(static_cast<double>(*number))) return *number;
+  return Refusal(text, "a number of the tensor's type");
+}
+
+template absl::StatusOr<float> ParseElement(std::string_view);
+template absl::StatusOr<double> ParseElement(std::string_view);
+template absl::StatusOr<int32_t> ParseElement(std::string_view);
+template absl::StatusOr<uint32_t> ParseElement(std::string_view);
+template absl::StatusOr<int64_t> ParseElement(std::string_view);
+template absl::StatusOr<uint64_t> ParseElement(std::string_view);
+
 absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
   // The space in front of "b" lists the empty spelling.
   static constexpr auto kUnits = std::to_array<Unit>({{" b", 1},

@@ -26,6 +26,9 @@ inline auto WholeNumber(uint64_t least, uint64_t most) {
 }
 // A finite number, such as 0.001 or 3e-4.
 absl::StatusOr<double> ParseReal(std::string_view text);
+// The same as an element of a tensor: one that T holds, rounded once if T is a float.
+template <typename T>
+absl::StatusOr<T> ParseElement(std::string_view text);
 // Bytes, as in 4096, 512MiB or "1.5 GB".
 absl::StatusOr<uint64_t> ParseSize(std::string_view text);
 // As in 30s, "5 min", 1h30m, 0 or inf.

@@ -28,14 +28,18 @@ static_assert(sizeof(Preamble) == 16 && sizeof(RecordHeader) == 24);
 // Covers the offset too, so that records cannot be swapped, dropped or repeated.
 uint64_t Checksum(const RecordHeader& header, uint64_t offset, Bytes payload) {
   const uint64_t seed = XXH3_64bits_withSeed(&header, offsetof(RecordHeader, checksum), offset);
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2"))
-    return XXH3_64bits_withSeed(payload.data(), payload.size(), seed);
-#endif
-  return WideXxh3(payload.data(), payload.size(), seed);
+  return HashBytes(payload, seed);
 }
 
 }  // namespace
+
+uint64_t HashBytes(Bytes bytes, uint64_t seed) {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2"))
+    return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+#endif
+  return WideXxh3(bytes.data(), bytes.size(), seed);
+}
 
 void AppendRecord(RecordHeader header, Bytes payload, std::vector<std::byte>& batch) {
   header.size = payload.size();

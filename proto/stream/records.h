@@ -18,6 +18,9 @@
 
 namespace paramd {
 
+// XXH3, as fast as this CPU can.
+uint64_t HashBytes(Bytes bytes, uint64_t seed = 0);
+
 inline constexpr uint32_t kFormatVersion = 1;
 
 enum class RecordKind : uint32_t {  // NOLINT(performance-enum-size): the size is part of the

@@ -38,12 +38,11 @@ Entry Stamped(const v1::CatalogEntry& wanted, uint32_t shard, Entry entry) {
 
 }  // namespace
 
-bool Holdings::Update(const v1::CatalogEntry& wanted) {
-  bool found = false;
+absl::StatusOr<bool> Holdings::Update(const v1::CatalogEntry& wanted) {
+  absl::StatusOr<bool> found;
   jobs_.FindOrAdd(wanted.job()).EditCatalog([&](Catalog& catalog) {
     bool changed = false;
-    found =
-        catalog.Update(wanted.definition().name(), Stamped(wanted, options_.shard, {}), changed);
+    found = catalog.Update(wanted.definition(), Stamped(wanted, options_.shard, {}), changed);
     return changed;
   });
   if (!wanted.draft()) drafts_.erase({wanted.job(), wanted.generation()});
@@ -96,7 +95,8 @@ absl::Status Holdings::Match(const v1::Ledger& ledger, const Entries& drafts) {
   }
   std::vector<const v1::CatalogEntry*> missing;
   for (const v1::CatalogEntry& entry : ledger.tensors()) {
-    if (!Update(entry)) missing.push_back(&entry);
+    ASSIGN_OR_RETURN(const bool held, Update(entry));
+    if (!held) missing.push_back(&entry);
   }
   for (const v1::CatalogEntry& draft : drafts) {
     if (starting_) missing.push_back(&draft);
@@ -108,7 +108,8 @@ absl::Status Holdings::Match(const v1::Ledger& ledger, const Entries& drafts) {
 absl::Status Holdings::Add(const Entries& added) {
   std::vector<const v1::CatalogEntry*> missing;
   for (const v1::CatalogEntry& entry : added) {
-    if (!Update(entry)) missing.push_back(&entry);
+    ASSIGN_OR_RETURN(const bool held, Update(entry));
+    if (!held) missing.push_back(&entry);
   }
   return Recover({}, missing);
 }
@@ -125,7 +126,8 @@ absl::Status Holdings::MatchDrafts(const Entries& drafts, v1::PeerResponse& resp
          [&](const Entry& entry) { return entry.draft && !wanted.contains(entry.generation); });
   }
   for (const v1::CatalogEntry& draft : drafts) {
-    if (!Update(draft)) {
+    ASSIGN_OR_RETURN(const bool held, Update(draft));
+    if (!held) {
       ASSIGN_OR_RETURN(Spec spec, Spec::Create(draft.definition()));
       ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
                        Tensor::Create(std::move(spec), territory_, budget_.Of(draft.job()),
@@ -160,7 +162,8 @@ absl::Status Holdings::AddEmpty(const std::string& job, const v1::StreamHeader& 
     wanted.set_origin(saved.origin());
     wanted.set_draft(saved.draft());
     if (published.contains(wanted.generation())) wanted = *published[wanted.generation()];
-    if (Update(wanted)) continue;
+    ASSIGN_OR_RETURN(const bool held, Update(wanted));
+    if (held) continue;
     ASSIGN_OR_RETURN(Spec spec, Spec::Create(wanted.definition()));
     ASSIGN_OR_RETURN(
         std::shared_ptr<Tensor> tensor,

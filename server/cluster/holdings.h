@@ -20,7 +20,7 @@
 
 namespace paramd {
 
-// Keeps a shard's tensors in line with the ledger. Start-up, a restore, a removal and a new rate
+// Keeps a shard's tensors in line with the ledger. Start-up, a restore, a removal and an alteration
 // are all the same work: drop what the ledger no longer has, and recover what the shard lacks. Not
 // thread-safe, but pushes and pulls can go on meanwhile.
 class Holdings {
@@ -71,7 +71,7 @@ class Holdings {
 
  private:
   // Returns whether the shard has the tensor.
-  bool Update(const v1::CatalogEntry& wanted);
+  absl::StatusOr<bool> Update(const v1::CatalogEntry& wanted);
   void Install(const v1::CatalogEntry& wanted, Entry entry);
   void Drop(const std::string& job, absl::FunctionRef<bool(const Entry&)> drop);
   absl::Status Recover(const v1::Ledger& ledger,

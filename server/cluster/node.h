@@ -18,6 +18,7 @@
 #include "proto/paramd.pb.h"
 #include "proto/peer.pb.h"
 #include "server/access/access.h"
+#include "server/cluster/attendance.h"
 #include "server/cluster/member.h"
 #include "server/cluster/tenure.h"
 
@@ -67,6 +68,14 @@ class Node {
   absl::Status Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                          v1::HeartbeatResponse& response);
 
+  absl::Status Alter(const Call& call, const v1::AlterRequest& request,
+                     v1::AlterResponse& response);
+  absl::Status Scan(const Call& call, const v1::ScanRequest& request, v1::ScanResponse& response);
+  absl::Status ClaimEdits(const Call& call, const v1::ClaimEditsRequest& request,
+                          v1::ClaimEditsResponse& response);
+  absl::Status Attend(const Call& call, const v1::AttendRequest& request,
+                      v1::AttendResponse& response);
+
   absl::Status GetStatus(const Call& call, const v1::StatusRequest& request,
                          v1::ShardStatus& response);
   absl::Status Set(const Call& call, const v1::SetRequest& request, v1::SetResponse& response);
@@ -112,6 +121,10 @@ class Node {
     Shard& shard() const { return tenure->shard(); }
   };
 
+  // How long a call may wait. It ends before the caller's deadline, so that the caller learns what
+  // it was waiting for, and soon enough that no thread is long kept for a caller that has gone.
+  static absl::Time Patience(const Call& call, absl::Duration most = absl::Seconds(5));
+
   Node(NodeOptions options, Runtime& runtime) : options_(std::move(options)), runtime_(runtime) {}
 
   // Now and then, until the node stops: probes the disk, and frees the room of idle trainers.
@@ -156,6 +169,7 @@ class Node {
   std::unique_ptr<Member> member_;
   std::shared_ptr<Tenure> tenure_;
   std::unique_ptr<Roster> roster_;
+  Attendance attendance_;
 
   absl::Mutex mu_;
   std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);

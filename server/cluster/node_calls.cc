@@ -1,11 +1,11 @@
-// The clients' calls: each checks its caller, and goes to the part of the node that does the work.
+// The trainers' calls: each checks its caller, and goes to the part of the node that does the work.
 
 #include <algorithm>
 #include <memory>
 #include <ranges>
 #include <set>
-#include <utility>
 
+#include <utility>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/clock.h"
@@ -16,13 +16,6 @@
 
 namespace paramd {
 namespace {
-
-// How long a call may wait. It ends before the caller's deadline, so that the caller learns what it
-// was waiting for, and soon enough that no thread is long kept for a caller that has gone.
-absl::Time Patience(const Call& call, absl::Duration most = absl::Seconds(5)) {
-  const absl::Time now = Now();
-  return now + std::min(most, (call.deadline - now) / 2);
-}
 
 absl::StatusOr<std::string> JobOf(const v1::Caller& caller) {
   RETURN_IF_ERROR(CheckProtocol(caller.protocol()));
@@ -39,6 +32,11 @@ std::string Sender(const Call& call, const v1::Caller& caller) {
 }
 
 }  // namespace
+
+absl::Time Node::Patience(const Call& call, absl::Duration most) {
+  const absl::Time now = Now();
+  return now + std::min(most, (call.deadline - now) / 2);
+}
 
 absl::StatusOr<Node::Admitted> Node::Authorize(const Call& call, const v1::Caller& caller,
                                                Role role) const {
@@ -138,6 +136,7 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
   const bool overwrites =
       request.kind() != v1::PushRequest::INITIAL && Change{.kind = request.kind()}.replaces();
   if (!overwrites || request.part() != 0 ||
+      (!request.steps().empty() && request.steps(0).absent()) ||
       (request.trainer() != 0 && who.tenure->index() != kLeader))
     return;
   {
@@ -158,8 +157,11 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
   const std::string first = !request.steps().empty()   ? name_of(request.steps(0))
                             : request.pieces().empty() ? ""
                                                        : name_of(request.pieces(0));
-  Audit(call, request.caller(), who, "assigned weights, starting with " + Quoted(first),
-        absl::OkStatus())
+  Audit(
+      call, request.caller(), who,
+      absl::StrCat(request.kind() == v1::PushRequest::DELETE ? "deleted rows" : "assigned weights",
+                   ", starting with ", Quoted(first)),
+      absl::OkStatus())
       .IgnoreError();
 }
 
@@ -222,128 +224,41 @@ absl::Status Node::Reserve(const Call& call, const v1::ReserveRequest& request,
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                              v1::HeartbeatResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  if (!who.shard().job(who.job).Hear(request.trainer(), request.wish())) return absl::OkStatus();
+  if (!request.dead().empty()) attendance_.Drop(who.job, request.dead());
+  if (!who.shard().job(who.job).Hear(request)) return absl::OkStatus();
   return who.tenure->referee().Review(who.job, {}, Patience(call));
 }
 
-absl::Status Node::GetStatus(const Call& call, const v1::StatusRequest& request,
-                             v1::ShardStatus& response) {
-  ASSIGN_OR_RETURN(const Admitted who, Authorize(call, request.caller(), Role::kReader));
-  response = Status(tenure().get(), who.job);
-  HideOtherJobs(call, response);
-  return absl::OkStatus();
-}
-
-absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetResponse& response) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  absl::Status status = who.tenure->registrar().Set(who.job, request, Patience(call), response);
-  return Audit(call, request.caller(), who,
-               absl::StrFormat("set the rate of %s to %g after step %d", Quoted(request.name()),
-                               request.lr(), response.step()),
-               std::move(status));
-}
-
-absl::Status Node::Digest(const Call& call, const v1::DigestRequest& request,
-                          v1::DigestResponse& response) {
+absl::Status Node::Alter(const Call& call, const v1::AlterRequest& request,
+                         v1::AlterResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  ASSIGN_OR_RETURN(response, who.tenure->snapshots().Digest(who.job, Patience(call)));
-  return absl::OkStatus();
-}
-
-absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& request,
-                                v1::Manifest& response) {
-  // An automatic one has older ones pruned.
-  ASSIGN_OR_RETURN(const Admitted who,
-                   AdmitToLeader(call, request.caller(),
-                                 request.automatic() ? Role::kOperator : Role::kTrainer));
-  ASSIGN_OR_RETURN(response, who.tenure->snapshots().Save(who.job, request, Patience(call)));
-  return Audit(call, request.caller(), who, "saved snapshot " + Quoted(request.name()),
+  const int count = request.alterations_size();
+  if (count == 0) return absl::OkStatus();
+  RETURN_IF_ERROR(who.tenure->registrar().Alter(who.job, request, Patience(call)));
+  return Audit(call, request.caller(), who,
+               absl::StrCat("altered ", Quoted(request.alterations(0).name()),
+                            count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""),
                absl::OkStatus());
 }
 
-absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& request,
-                                 v1::SnapshotList& response) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kReader));
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
-    for (const v1::Manifest& manifest : ledger.snapshots()) {
-      if (manifest.job() == who.job) *response.add_snapshots() = manifest;
-    }
-  });
-  return absl::OkStatus();
-}
-
-absl::Status Node::VerifySnapshot(const Call& call, const v1::SnapshotRequest& request,
-                                  v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  ASSIGN_OR_RETURN(response,
-                   who.tenure->snapshots().Verify(who.job, request.name(), Patience(call)));
-  return absl::OkStatus();
-}
-
-absl::Status Node::RemoveSnapshot(const Call& call, const v1::SnapshotRequest& request,
-                                  v1::Manifest& response) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  const absl::StatusOr<v1::Manifest> removed =
-      who.tenure->snapshots().Remove(who.job, request.name(), request.id(), Patience(call));
-  if (removed.ok()) response = *removed;
-  return Audit(call, request.caller(), who, "removed snapshot " + Quoted(request.name()),
-               removed.status());
-}
-
-absl::Status Node::Restore(const Call& call, const v1::RestoreRequest& request,
-                           v1::RestoreResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  const std::string deed = absl::StrCat(
-      "restored ", request.has_uploaded() ? "an uploaded copy of " : "", "snapshot ",
-      Quoted(request.has_uploaded() ? request.uploaded().name() : request.name()),
-      request.prefix().empty() ? "" : ", in the names that start with " + Quoted(request.prefix()),
-      request.has_shard() ? absl::StrCat(", on shard ", request.shard()) : "");
-  return Audit(call, request.caller(), who, deed,
-               who.tenure->snapshots().Restore(who.job, request, Patience(call)));
-}
-
-absl::Status Node::Resize(const Call& call, const v1::ResizeRequest& request,
-                          v1::ResizePlan& response) {
-  // It concerns every job.
-  RETURN_IF_ERROR(access_->Check(call.token, Role::kOperator, "").status());
-  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  if (who.tenure->resizer() == nullptr) {
-    return absl::FailedPreconditionError(
-        "only a cluster with --etcd can be resized while it runs. Otherwise, run `paramctl "
-        "snapshot "
-        "save NAME --to DIR`, and `paramctl snapshot restore --from DIR` on a new cluster");
-  }
-  absl::Status status = who.tenure->resizer()->Resize(request, Patience(call), response);
-  if (response.moves().empty() || request.dry_run()) return status;
-  return Audit(call, request.caller(), who,
-               absl::StrCat("resized the cluster to ", request.shards(), " shards"),
-               std::move(status));
-}
-
-absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request,
-                            v1::PartChunk& response) {
+absl::Status Node::Scan(const Call& call, const v1::ScanRequest& request,
+                        v1::ScanResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  v1::Manifest named;
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
-    const v1::Manifest* manifest = FindSnapshot(ledger, request.snapshot());
-    if (manifest == nullptr || manifest->job() != who.job) return;
-    named.set_job(manifest->job());
-    named.set_name(manifest->name());
-    named.set_id(manifest->id());
-  });
-  if (named.id() == 0) return absl::NotFoundError("the snapshot has been removed");
-  ASSIGN_OR_RETURN(
-      const absl::Cord chunk,
-      who.shard().archive().ReadChunk(named, request.part(), request.offset(), request.bytes()));
-  response.set_data(chunk);
-  return absl::OkStatus();
+  RETURN_IF_ERROR(who.shard().job(who.job).Scan(request, Patience(call), response));
+  v1::Values unused;
+  return Confirm(call, who, unused);
 }
 
-absl::Status Node::WritePart(const Call& call, const v1::PartChunk& request,
-                             v1::WritePartResponse& /*response*/) {
-  ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kOperator));
-  return who.shard().archive().Receive(who.job, request.restore(), request.part(), request.offset(),
-                                       request.data());
+absl::Status Node::ClaimEdits(const Call& call, const v1::ClaimEditsRequest& request,
+                              v1::ClaimEditsResponse& response) {
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  return who.shard().job(who.job).ClaimEdits(request, Patience(call), response);
+}
+
+absl::Status Node::Attend(const Call& call, const v1::AttendRequest& request,
+                          v1::AttendResponse& response) {
+  ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  return attendance_.Attend(who.job, request, response);
 }
 
 }  // namespace paramd

@@ -82,9 +82,12 @@ absl::Status Registrar::Attach(const std::string& job, const std::vector<Spec>& 
     if (existing.ok()) {
       if (const std::string differences = Differences(existing->definition(), spec.definition);
           !differences.empty()) {
-        return absl::AlreadyExistsError(absl::StrCat(
-            Quoted(spec.name()), " exists with another definition (", differences,
-            "). Nothing has changed. To start afresh, use another job, or `paramctl rm --all`"));
+        return absl::AlreadyExistsError(
+            absl::StrCat(Quoted(spec.name()), " exists with another definition (", differences,
+                         "). Nothing has changed. ",
+                         IsAlterable(existing->definition(), spec.definition)
+                             ? "To change it and keep its weights, use alter, or `paramctl set`"
+                             : "Use another name, or another job"));
       }
       result.set_outcome(Response::ATTACHED);
       *result.mutable_tensor() = *std::move(existing);

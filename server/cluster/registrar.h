@@ -28,6 +28,9 @@ class Registrar {
   absl::Status Set(const std::string& job, const v1::SetRequest& request, absl::Time deadline,
                    v1::SetResponse& response);
 
+  // registrar_alter.cc has it.
+  absl::Status Alter(const std::string& job, const v1::AlterRequest& request, absl::Time deadline);
+
   // Frees the tensors of creators that have fallen silent.
   absl::Status DropLapsedDrafts();
 

@@ -57,7 +57,7 @@ absl::Status ReplaceShard(const RestorePlan& plan, const Saved& saved,
     if (entry.job() != plan.manifest.job() || found == saved.end()) continue;
     if (const std::string differences =
             Differences(entry.definition(), found->second->definition());
-        !differences.empty()) {
+        !IsAlterable(found->second->definition(), entry.definition())) {
       return absl::FailedPreconditionError(
           absl::StrCat("one shard cannot go back to another definition of ", Quoted(found->first),
                        ": ", differences));

@@ -366,6 +366,7 @@ absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& respons
     if (state_ == State::JOINING && holdings_.crashed().contains(job->name()))
       job->SkipTo(elsewhere);
     RETURN_IF_ERROR(job->Drain(elsewhere, /*finish=*/!drain.settle()));
+    response.set_free_bytes(budget_.Of(job->name()).free_bytes());
     if (job->recounted()) response.add_recounted(job->name());
     *response.add_jobs() = job->State();
     for (const Entry& entry : job->Entries()) {

@@ -64,6 +64,8 @@ struct Snapshots::Pending {
   uint64_t settlings = 0;
   uint64_t ledger_version = 0;
   std::set<uint64_t> generations;
+  // The id of its namesake, which goes with the same change of the ledger.
+  uint64_t replaces = 0;
 };
 
 absl::StatusOr<v1::Manifest> Snapshots::Find(const std::string& job,
@@ -171,6 +173,9 @@ absl::Status Snapshots::AddToLedger(absl::Span<const Pending> saves) {
     if (const auto source = sources.find(entry.generation()); source != sources.end())
       AddSource(source->second, entry);
   }
+  for (const Pending& save : saves) {
+    if (save.replaces != 0) DropSnapshots({save.replaces}, next);
+  }
   ASSIGN_OR_RETURN(const Answers reports, coordinator_.AskForReports());
   const uint64_t budget =
       std::ranges::min_element(reports, {}, &v1::PeerResponse::snapshot_budget)->snapshot_budget();
@@ -196,8 +201,11 @@ absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
   Pending pending{manifest};
   RETURN_IF_ERROR(coordinator_.Turn("starting a save", deadline, [&] {
     const absl::StatusOr<v1::Manifest> existing = Find(manifest.job(), manifest.name());
-    if (absl::IsNotFound(existing.status()) && !IsTaken(coordinator_.ledger(), manifest.id())) {
-      if (!manifest.automatic()) RETURN_IF_ERROR(CheckRoomForSnapshot(manifest.job()));
+    if ((!existing.ok() || manifest.replaceable()) &&
+        !IsTaken(coordinator_.ledger(), manifest.id())) {
+      if (existing.ok()) pending.replaces = existing->id();
+      if (!manifest.automatic() && !existing.ok())
+        RETURN_IF_ERROR(CheckRoomForSnapshot(manifest.job()));
       return HasTensors(manifest.job()) ? CutForSave(pending) : NothingToSave(manifest.job());
     }
     if (existing.ok() && existing->id() == manifest.id()) {
@@ -205,7 +213,8 @@ absl::Status Snapshots::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
       return absl::OkStatus();
     }
     return absl::AlreadyExistsError(
-        absl::StrCat("there is a snapshot ", Quoted(manifest.name()), " already"));
+        absl::StrCat("there is a snapshot ", Quoted(manifest.name()),
+                     " already. Choose another name, or save with replace"));
   }));
   if (pending.cut == 0) return absl::OkStatus();
   absl::Status status = AwaitParts(pending);
@@ -224,6 +233,7 @@ absl::StatusOr<v1::Manifest> Snapshots::Save(const std::string& job,
   manifest.set_job(job);
   manifest.set_name(request.name());
   manifest.set_automatic(request.automatic());
+  manifest.set_replaceable(request.replace());
   RETURN_IF_ERROR(
       turnstile_.Run("saving a snapshot", deadline, [&] { return SaveAs(manifest, deadline); }));
   // The snapshot stands in any case. The status shows a backup that fails, and it is tried again.

@@ -222,6 +222,10 @@ class Server final : public GrpcServer {
     paramd_.AddUnary("OpenPipe", pipes_, &Pipes::Open);
     paramd_.AddUnary("Reserve", &Node::Reserve);
     paramd_.AddUnary("Heartbeat", &Node::Heartbeat);
+    paramd_.AddUnary("Alter", &Node::Alter);
+    paramd_.AddUnary("Scan", &Node::Scan);
+    paramd_.AddUnary("ClaimEdits", &Node::ClaimEdits);
+    paramd_.AddUnary("Attend", &Node::Attend);
     admin_.AddUnary("GetStatus", &Node::GetStatus);
     admin_.AddUnary("Set", &Node::Set);
     admin_.AddUnary("Digest", &Node::Digest);

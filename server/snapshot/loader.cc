@@ -13,15 +13,18 @@ namespace paramd {
 
 absl::StatusOr<Entry*> Loader::Prepare(int index, const v1::TensorState& state) {
   const v1::TensorInfo& saved = state.info();
-  const v1::Definition& definition = wanted_[index]->definition();
-  if (const std::string differences = Differences(definition, saved.definition());
-      !differences.empty()) {
-    return absl::DataLossError(
-        absl::StrCat("it holds another ", Quoted(definition.name()), ": ", differences));
-  }
   Entry& entry = entries_[index];
+  // The tensor may have been altered since. It is loaded as it was saved, and converted at the end.
+  const v1::Definition& expected =
+      entry.tensor == nullptr ? wanted_[index]->definition() : entry.tensor->spec().definition;
+  if (const std::string differences = Differences(expected, saved.definition());
+      !differences.empty() &&
+      (entry.tensor != nullptr || !IsAlterable(saved.definition(), expected))) {
+    return absl::DataLossError(
+        absl::StrCat("it holds another ", Quoted(expected.name()), ": ", differences));
+  }
   if (entry.tensor == nullptr) {
-    ASSIGN_OR_RETURN(Spec spec, Spec::Create(definition));
+    ASSIGN_OR_RETURN(Spec spec, Spec::Create(saved.definition()));
     ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
                      Tensor::Create(std::move(spec), slots_, budget_.Of(wanted_[index]->job()),
                                     Tensor::Start::kLoaded));
@@ -80,8 +83,12 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
 }
 
 absl::StatusOr<std::vector<Entry>> Loader::Finish() {
-  for (const Entry& entry : entries_) {
-    if (entry.tensor != nullptr) RETURN_IF_ERROR(entry.tensor->FinishLoad(WorkerThreads()));
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    Entry& entry = entries_[i];
+    if (entry.tensor == nullptr) continue;
+    RETURN_IF_ERROR(entry.tensor->FinishLoad(WorkerThreads()));
+    if (Differences(entry.tensor->spec().definition, wanted_[i]->definition()).empty()) continue;
+    RETURN_IF_ERROR(entry.Alter(wanted_[i]->definition()));
   }
   return std::move(entries_);
 }

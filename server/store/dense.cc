@@ -30,7 +30,7 @@ uint64_t Dense::BytesNeeded(const Spec& spec, const SlotSet& slots) {
 absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const Territory& slots,
                                                       MemoryBudget& budget, Start start) {
   const std::shared_ptr<Dense> dense(new Dense(std::move(spec), slots, budget));
-  const Spec& kept = dense->spec_;
+  const Spec& kept = dense->spec();
   for (uint32_t block = 0; block < kept.layout.blocks(); ++block)
     dense->units_.emplace_back(PageBytes(kept, block), block);
   dense->set_may_overdraw(start != Start::kFresh);
@@ -50,7 +50,7 @@ absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const Territory
 
 absl::Status Dense::Widen() {
   const auto size = [&](const Pages* unit) {
-    return RoundUp(PageBytes(spec_, unit->block()), kCacheLine);
+    return RoundUp(PageBytes(spec(), unit->block()), kCacheLine);
   };
   std::vector<Pages*> added;
   uint64_t bytes = 0;
@@ -61,7 +61,7 @@ absl::Status Dense::Widen() {
   }
   if (bytes == 0) return absl::OkStatus();
   std::byte* memory = arena_.Allocate(bytes);
-  if (memory == nullptr) return budget_.Refusal(Quoted(spec_.name()), bytes);
+  if (memory == nullptr) return budget_.Refusal(Quoted(spec().name()), bytes);
   for (Pages* unit : added) {
     const absl::MutexLock lock(unit->mu);
     unit->Append(std::exchange(memory, memory + size(unit)));
@@ -82,7 +82,7 @@ bool Dense::Purge(Cursor& cursor) {
   const absl::MutexLock lock(unit.mu);
   if (slots_.Holds(SlotOf(unit.block())) || unit.count() == 0) return true;
   unit.Shrink(unit.used());
-  arena_.Release(unit.Pop(), PageBytes(spec_, unit.block()));
+  arena_.Release(unit.Pop(), PageBytes(spec(), unit.block()));
   return true;
 }
 
@@ -99,12 +99,12 @@ std::optional<uint32_t> Dense::CopyNext(Cursor& cursor, const SlotSet& slots,
 }
 
 bool Dense::Fits(uint32_t block, size_t page_bytes) const {
-  return block < units_.size() && page_bytes == PageBytes(spec_, block);
+  return block < units_.size() && page_bytes == PageBytes(spec(), block);
 }
 
 absl::Status Dense::Insert(uint32_t block, Bytes page) {
   if (!Fits(block, page.size()))
-    return absl::DataLossError(absl::StrCat("a block does not fit ", Quoted(spec_.name())));
+    return absl::DataLossError(absl::StrCat("a block does not fit ", Quoted(spec().name())));
   Pages& unit = units_[block];
   const absl::MutexLock lock(unit.mu);
   if (slots_.Holds(SlotOf(block)) && unit.count() > 0) std::ranges::copy(page, Revive(unit));
@@ -113,39 +113,41 @@ absl::Status Dense::Insert(uint32_t block, Bytes page) {
 
 std::byte* Dense::Revive(Pages& unit) {
   if (unit.used() == 0) {
-    unit.Extend(PageBytes(spec_, unit.block()));
+    unit.Extend(PageBytes(spec(), unit.block()));
     if (slots_.Serves(SlotOf(unit.block()))) --lost_blocks_;
   }
   return unit.Writable(0);
 }
 
+absl::Status Dense::HasNoIds() const {
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quoted(spec().name()), " is a dense parameter, and takes no ids"));
+}
+
 absl::StatusOr<size_t> Dense::Measure(Selection selection) const {
-  const Layout& layout = spec_.layout;
-  if (!selection.ids.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(spec_.name()), " is a dense parameter, and takes no ids"));
-  }
+  const Layout& layout = spec().layout;
+  if (!selection.ids.empty() || selection.missing || selection.presence) return HasNoIds();
   if (selection.block >= layout.blocks()) {
     return absl::InvalidArgumentError(absl::StrFormat("%s has %d blocks, and so no block %d",
-                                                      Quoted(spec_.name()), layout.blocks(),
+                                                      Quoted(spec().name()), layout.blocks(),
                                                       selection.block));
   }
   const uint32_t slot = SlotOf(selection.block);
   if (!Takes(selection, slot)) return WrongShard(absl::StrCat("block ", selection.block), slot);
-  return spec_.BlockBytes(selection.block, selection.with_state);
+  return spec().BlockBytes(selection.block, selection.with_state);
 }
 
 size_t Dense::segment_unit() const {
   // Whole cache lines keep the kernel's loads and stores of the page aligned.
-  const size_t granule = spec_.optimizer.granule();
-  return granule == 1 ? kCacheLine : granule * spec_.layout.element_bytes;
+  const size_t granule = spec().optimizer.granule();
+  return granule == 1 ? kCacheLine : granule * spec().layout.element_bytes;
 }
 
 uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<const Bytes> segments,
                       std::byte* copy) {
-  const Optimizer& optimizer = spec_.optimizer;
-  const size_t elements = spec_.layout.BlockElements(selection.block);
-  const size_t element_bytes = spec_.layout.element_bytes;
+  const Optimizer& optimizer = spec().optimizer;
+  const size_t elements = spec().layout.BlockElements(selection.block);
+  const size_t element_bytes = spec().layout.element_bytes;
   Pages& unit = units_[selection.block];
   const absl::MutexLock lock(unit.mu);
 
@@ -153,7 +155,7 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
   if (was_lost ? !change.replaces() || unit.count() == 0
                : change.kind == v1::PushRequest::INITIAL) {
     if (copy != nullptr && !was_lost)
-      std::memcpy(copy, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
+      std::memcpy(copy, unit.Readable(0), spec().BlockBytes(selection.block, selection.with_state));
     return 0;
   }
   std::byte* weights = Revive(unit);
@@ -177,8 +179,8 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
 absl::Status Dense::Read(Selection selection, std::byte* out) const {
   const Pages& unit = units_[selection.block];
   const absl::ReaderMutexLock lock(unit.mu);
-  if (unit.used() == 0) return spec_.LostError();
-  std::memcpy(out, unit.Readable(0), spec_.BlockBytes(selection.block, selection.with_state));
+  if (unit.used() == 0) return spec().LostError();
+  std::memcpy(out, unit.Readable(0), spec().BlockBytes(selection.block, selection.with_state));
   return absl::OkStatus();
 }
 
@@ -186,7 +188,7 @@ absl::Status Dense::Load(const RecordReader& reader, const RecordReader::Record&
                          MutableBytes scratch) {
   const uint32_t block = page.header.block;
   if (!Fits(block, scratch.size())) {
-    return reader.Damaged(absl::StrCat("a block does not fit ", Quoted(spec_.name())));
+    return reader.Damaged(absl::StrCat("a block does not fit ", Quoted(spec().name())));
   }
   if (!slots_.Holds(SlotOf(block))) return reader.Read(page, scratch);
   Pages& unit = units_[block];

@@ -30,6 +30,10 @@ class Dense final : public Tensor {
                     MutableBytes scratch) override;
   std::optional<uint32_t> CopyNext(Cursor& cursor, const SlotSet& slots,
                                    std::vector<std::byte>& page) const override;
+  absl::Status Scan(const v1::ScanRequest& /*request*/, uint64_t /*steps*/, size_t /*most*/,
+                    std::vector<uint64_t>& /*ids*/) const override {
+    return HasNoIds();
+  }
   absl::Status Insert(uint32_t block, Bytes page) override;
   bool Purge(Cursor& cursor) override;
   absl::Status Widen() override;
@@ -38,7 +42,8 @@ class Dense final : public Tensor {
  private:
   using Tensor::Tensor;
 
-  uint32_t SlotOf(size_t block) const { return BlockSlot(spec_.layout.name_hash, block); }
+  absl::Status HasNoIds() const;
+  uint32_t SlotOf(size_t block) const { return BlockSlot(spec().layout.name_hash, block); }
   bool Fits(uint32_t block, size_t page_bytes) const;
   // Counts a lost block as present, and returns its page.
   std::byte* Revive(Pages& unit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(unit.mu);

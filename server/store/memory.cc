@@ -56,6 +56,11 @@ bool MemoryBudget::HasRoomFor(absl::uint128 bytes) const {
   return bytes + used() <= limit_ && (whole_ == nullptr || whole_->HasRoomFor(bytes));
 }
 
+uint64_t MemoryBudget::free_bytes() const {
+  const uint64_t own = limit_ - std::min(limit_, used());
+  return whole_ == nullptr ? own : std::min(own, whole_->free_bytes());
+}
+
 bool MemoryBudget::TryTake(uint64_t bytes, Reach reach) {
   const uint64_t most = reach == Reach::kLimit ? limit_ : WithOverdraft(limit_);
   if (!TryAdd(used_, bytes, reach == Reach::kAny ? UINT64_MAX : most)) return false;

@@ -60,6 +60,8 @@ class MemoryBudget {
   // Of a job's budget.
   TrainerMemory& trainers() { return *trainers_; }
   bool HasRoomFor(absl::uint128 bytes) const;
+  // The most that it has room for.
+  uint64_t free_bytes() const;
 
   // For bookkeeping and buffers.
   [[nodiscard]] bool TryTake(uint64_t bytes, Reach reach);

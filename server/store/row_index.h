@@ -45,6 +45,20 @@ class RowIndex {
     return kNone;
   }
 
+  // Cells are in the order of these bits of a hash, whatever their number, but for collisions.
+  static uint32_t Order(uint64_t hash) { return static_cast<uint32_t>(hash >> 14); }
+
+  // Calls `visit` once for each row whose Order is from `first` to `last`, and for a few others.
+  template <typename Visitor>
+  void VisitRange(uint32_t first, uint32_t last, const Visitor& visit) const {
+    const size_t homes = HomeOf(last) - HomeOf(first);
+    size_t i = HomeOf(first);
+    for (size_t seen = 0; seen < cells_.size() && (seen <= homes || cells_[i] != kEmpty);
+         ++seen, i = After(i)) {
+      if (cells_[i] != kEmpty) visit(cells_[i] & kNone);
+    }
+  }
+
   void Insert(uint64_t hash, uint32_t row) {
     size_t i = Home(hash);
     while (cells_[i] != kEmpty) i = After(i);
@@ -77,9 +91,8 @@ class RowIndex {
 
   // A hash's top 12 bits are its slot and its low 6 its stripe, so these use the bits between.
   static uint32_t Tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 6) << 24; }
-  size_t Home(uint64_t hash) const {
-    return (static_cast<uint32_t>(hash >> 14) * cells_.size()) >> 32;
-  }
+  size_t HomeOf(uint32_t order) const { return (order * cells_.size()) >> 32; }
+  size_t Home(uint64_t hash) const { return HomeOf(Order(hash)); }
   size_t CellOf(uint64_t hash, uint32_t row) const {
     size_t i = Home(hash);
     while (cells_[i] != (Tag(hash) | row)) i = After(i);

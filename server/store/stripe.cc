@@ -50,6 +50,13 @@ uint32_t Stripe::FindOrAdd(const Key& key, bool& added) {
   return rows_++;
 }
 
+void Stripe::VisitRange(uint32_t first, uint32_t last, absl::FunctionRef<void(Bytes)> visit) const {
+  index_.VisitRange(first, last, [&](uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const uint32_t order = RowIndex::Order(Mix(IdOf(row)));
+    if (order >= first && order <= last) visit(Row(row));
+  });
+}
+
 void Stripe::Remove(uint32_t row) {
   const auto hash_of = [&](uint32_t any) ABSL_NO_THREAD_SAFETY_ANALYSIS { return Mix(IdOf(any)); };
   index_.Erase(hash_of(row), row, hash_of);

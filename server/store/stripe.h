@@ -47,6 +47,10 @@ class Stripe {
 
   uint32_t FindOne(const Key& key) const ABSL_SHARED_LOCKS_REQUIRED(pages.mu);
 
+  // Calls `visit` for each stored row whose RowIndex::Order is from `first` to `last`.
+  void VisitRange(uint32_t first, uint32_t last, absl::FunctionRef<void(Bytes row)> visit) const
+      ABSL_SHARED_LOCKS_REQUIRED(pages.mu);
+
   // The last row takes its place and its number. Its memory is used for the next row that is added.
   void Remove(uint32_t row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(pages.mu);
 

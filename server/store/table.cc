@@ -9,15 +9,15 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "optimizer/gradient.h"
 #include "proto/limits.h"
 #include "proto/parallel.h"
 #include "proto/status_macros.h"
-#include "proto/stream/snapshot_files.h"
 
 namespace paramd {
 namespace {
 
-constexpr size_t kStripes = 64;
+constexpr size_t kStripes = Table::kStripes;
 // Enough keys for their cache misses to overlap, and few enough for their rows to stay in L1.
 constexpr size_t kGroup = 64;
 
@@ -46,15 +46,15 @@ void ForEachGroup(absl::Span<const uint64_t> ids, size_t row_bytes, const Visito
 
 }  // namespace
 
-Table::Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start)
-    : Tensor(std::move(spec), slots, budget),
-      stored_bytes_(spec_.StoredRowBytes()),
+Table::Table(Spec created, const Territory& slots, MemoryBudget& budget, Start start)
+    : Tensor(std::move(created), slots, budget),
+      stored_bytes_(spec().StoredRowBytes()),
       lost_(start == Start::kLost) {
   arena_.set_may_overdraw(start == Start::kLoaded);
-  for (size_t i = 0; i < Units(spec_); ++i) {
+  for (size_t i = 0; i < Units(spec()); ++i) {
     const uint32_t block = i < kStripes ? 0 : Spec::kCounts;
-    Pages& pages = units_.emplace_back(Stripe::PageBytes(spec_.StoredRowBytes(block)), block);
-    stripes_.emplace_back(pages, arena_, spec_.StoredRowBytes(block),
+    Pages& pages = units_.emplace_back(Stripe::PageBytes(spec().StoredRowBytes(block)), block);
+    stripes_.emplace_back(pages, arena_, spec().StoredRowBytes(block),
                           (3 * kStripes) + (i % kStripes));
   }
 }
@@ -68,21 +68,29 @@ uint64_t Table::BytesNeeded(const Spec& spec, uint64_t rows) {
 }
 
 absl::StatusOr<size_t> Table::Measure(Selection selection) const {
-  if (selection.block != 0 || selection.with_state) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        Quoted(spec_.name()), " is a table, and takes ids rather than a block or its state"));
+  if (selection.block != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(spec().name()), " is a table, and takes ids rather than a block"));
   }
+  if (selection.missing) RETURN_IF_ERROR(CheckMissing(spec().layout.type, *selection.missing));
   if (!slots_.serves_all()) {
     for (const uint64_t id : selection.ids) {
       if (!Takes(selection, RowSlot(id))) return WrongShard(absl::StrCat("id ", id), RowSlot(id));
     }
   }
-  return selection.ids.size() * spec_.layout.row_bytes();
+  return selection.ids.size() *
+         (selection.presence ? sizeof(uint32_t) : spec().RowBytes(selection.with_state));
 }
 
 uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<const Bytes> segments,
                       std::byte* copy) {
-  const size_t row_bytes = spec_.layout.row_bytes();
+  const size_t row_bytes = spec().RowBytes(selection.with_state);
+  if (change.deletes()) {
+    ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
+      DeleteFromStripe(stripe, keys);
+    });
+    return 0;
+  }
   std::vector<const std::byte*> operands;
   operands.reserve(selection.ids.size());
   for (const Bytes segment : segments) {
@@ -104,17 +112,17 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
 }
 
 void Table::Stamp(Stripe& stripe, uint32_t row, uint64_t step) const {
-  if (spec_.expires())
+  if (spec().expires())
     WriteUnaligned(step, stripe.Writable(row) + stripe.stored_bytes() - sizeof step);
 }
 
 size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
   // A row that is on its way here may have a change behind it.
   const auto dead = [&](Bytes row) {
-    return spec_.HasExpired(row, steps) &&
+    return spec().HasExpired(row, steps) &&
            slots_.Serves(RowSlot(ReadUnaligned<uint64_t>(row.data())));
   };
-  return spec_.expires() ? stripe.Sweep(3 * keys, dead) : 0;
+  return spec().expires() ? stripe.Sweep(3 * keys, dead) : 0;
 }
 
 std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection& selection,
@@ -125,31 +133,45 @@ std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection
   const uint32_t row = counts.FindOrAdd(key, added);
   if (row == RowIndex::kNone) return std::nullopt;
   std::byte* const count = counts.Writable(row) + Stripe::kIdBytes;
-  const uint32_t seen = 1 + (added || spec_.HasExpired(counts.Row(row), selection.horizon)
+  const uint32_t seen = 1 + (added || spec().HasExpired(counts.Row(row), selection.horizon)
                                  ? 0
                                  : ReadUnaligned<uint32_t>(count));
-  if (seen >= spec_.definition.admit_after() && !row_fits()) return std::nullopt;
+  if (seen >= spec().definition.admit_after() && !row_fits()) return std::nullopt;
   WriteUnaligned(seen, count);
   Stamp(counts, row, selection.steps + 1);
-  if (seen >= spec_.definition.admit_after()) counts.Remove(row);
-  return seen >= spec_.definition.admit_after();
+  if (seen >= spec().definition.admit_after()) counts.Remove(row);
+  return seen >= spec().definition.admit_after();
 }
 
 void Table::DropCount(size_t index, const Key& key) {
-  if (!spec_.counts()) return;
+  if (!spec().counts()) return;
   Stripe& counts = stripes_[kStripes + index];
   const absl::MutexLock lock(counts.pages.mu);
   if (const uint32_t row = counts.FindOne(key); row != RowIndex::kNone) counts.Remove(row);
 }
 
+void Table::DeleteFromStripe(size_t index, absl::Span<const Key> keys) {
+  Stripe& stripe = stripes_[index];
+  const absl::MutexLock lock(stripe.pages.mu);
+  for (const Key& key : keys) {
+    DropCount(index, key);
+    const uint32_t row = stripe.FindOne(key);
+    if (row == RowIndex::kNone) continue;
+    stripe.Remove(row);
+    --rows_;
+  }
+  stripe.Trim();
+}
+
 uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, size_t index,
                               absl::Span<const Key> keys, const std::byte* const* operands,
                               std::byte* copy) {
+  const Spec& spec = this->spec();
   Stripe& stripe = stripes_[index];
-  const bool counts = spec_.counts() && change.is_step();
+  const bool counts = spec.counts() && change.is_step();
   size_t skipped = 0;
-  const size_t dim = spec_.layout.dim;
-  const size_t row_bytes = spec_.layout.row_bytes();
+  const size_t dim = spec.layout.dim;
+  const size_t row_bytes = spec.layout.row_bytes();
   const bool may_add = !lost_ || change.replaces();
   std::array<uint32_t, kGroup> rows;  // NOLINT(*-member-init)
   std::array<Run, kGroup> runs;
@@ -163,7 +185,7 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
     const Key& key = keys[i];
     std::byte* row_copy = copy == nullptr ? nullptr : copy + (key.position * row_bytes);
     const bool fresh =
-        rows[i] == RowIndex::kNone || spec_.HasExpired(stripe.Row(rows[i]), selection.horizon);
+        rows[i] == RowIndex::kNone || spec.HasExpired(stripe.Row(rows[i]), selection.horizon);
     const auto row_fits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return rows[i] != RowIndex::kNone || stripe.HasRoom();
     };
@@ -175,24 +197,35 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
     if (rows[i] == RowIndex::kNone || admitted != true) {
       skipped += admitted != false ? 1 : 0;
       if (admitted != false && selection.skipped != nullptr) selection.skipped[key.position] = 1;
-      if (row_copy != nullptr) spec_.initializer.FillRow(key.id, {row_copy, row_bytes});
+      if (row_copy != nullptr) spec.initializer.FillRow(key.id, {row_copy, row_bytes});
       continue;
     }
     std::byte* weights = stripe.Writable(rows[i]) + Stripe::kIdBytes;
     if (fresh && !counts) DropCount(index, key);
-    if (fresh && !change.replaces()) spec_.initializer.FillRow(key.id, {weights, row_bytes});
-    if (fresh || change.resets_state()) spec_.optimizer.ResetState(weights + row_bytes, dim);
+    if (fresh && !change.replaces()) spec.initializer.FillRow(key.id, {weights, row_bytes});
+    if (fresh || change.resets_state()) spec.optimizer.ResetState(weights + row_bytes, dim);
     Stamp(stripe, rows[i], selection.steps + (change.is_step() ? 1 : 0));
     added_rows += added ? 1 : 0;
     runs[count++] = {operands[key.position], weights, weights + row_bytes, row_copy};
   }
-  change.Apply({absl::MakeConstSpan(runs.data(), count), dim, spec_.optimizer.ArrayBytes(dim)});
+  const size_t length = spec.RowBytes(selection.with_state) / spec.layout.element_bytes;
+  change.Apply({absl::MakeConstSpan(runs.data(), count), length, spec.optimizer.ArrayBytes(dim)});
   if (added_rows > 0) rows_ += added_rows;
   return skipped;
 }
 
+void Table::FillUnseen(const Selection& selection, uint64_t id, MutableBytes out) const {
+  const Layout& layout = spec().layout;
+  if (selection.missing) return Fill(layout.type, *selection.missing, out);
+  spec().initializer.FillRow(id, out.first(layout.row_bytes()));
+  if (selection.with_state)
+    spec().optimizer.ResetState(out.data() + layout.row_bytes(), layout.dim);
+}
+
 absl::Status Table::Read(Selection selection, std::byte* out) const {
-  const size_t row_bytes = spec_.layout.row_bytes();
+  const Spec& spec = this->spec();
+  const size_t row_bytes =
+      selection.presence ? sizeof(uint32_t) : spec.RowBytes(selection.with_state);
   std::atomic<bool> whole = true;
   ForEachGroup(selection.ids, row_bytes, [&](size_t index, absl::Span<const Key> keys) {
     const Stripe& stripe = stripes_[index];
@@ -201,107 +234,33 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
     stripe.Find(keys, Stripe::kIdBytes + row_bytes, rows.data());
     for (size_t i = 0; i < keys.size(); ++i) {
       std::byte* to = out + (keys[i].position * row_bytes);
-      if (rows[i] != RowIndex::kNone && !spec_.HasExpired(stripe.Row(rows[i]), selection.steps)) {
-        std::memcpy(to, stripe.Readable(rows[i]) + Stripe::kIdBytes, row_bytes);
-      } else if (lost_) {
+      const bool stored =
+          rows[i] != RowIndex::kNone && !spec.HasExpired(stripe.Row(rows[i]), selection.steps);
+      if (!stored && lost_) {
         whole = false;
+      } else if (selection.presence) {
+        WriteUnaligned(static_cast<uint32_t>(stored), to);
+      } else if (stored) {
+        std::memcpy(to, stripe.Readable(rows[i]) + Stripe::kIdBytes, row_bytes);
       } else {
-        spec_.initializer.FillRow(keys[i].id, {to, row_bytes});
+        FillUnseen(selection, keys[i].id, {to, row_bytes});
       }
     }
   });
-  return whole ? absl::OkStatus() : spec_.LostError();
+  return whole ? absl::OkStatus() : spec.LostError();
 }
 
 bool Table::Fits(uint32_t block, size_t page_bytes) const {
-  return block <= (spec_.counts() ? Spec::kCounts : 0) &&
-         page_bytes % spec_.StoredRowBytes(block) == 0;
-}
-
-absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record& page,
-                         MutableBytes scratch) {
-  RETURN_IF_ERROR(reader.Read(page, scratch));
-  const uint32_t block = page.header.block;
-  const size_t stored_bytes = spec_.StoredRowBytes(block);
-  if (!Fits(block, scratch.size())) {
-    return reader.Damaged(
-        absl::StrCat("a page does not hold whole rows of ", Quoted(spec_.name())));
-  }
-  // kStripes stands for another shard.
-  const auto stripe_at = [&](size_t offset) {
-    const uint64_t hash = Mix(ReadUnaligned<uint64_t>(&scratch[offset]));
-    return slots_.Holds(SlotOfHash(hash)) ? hash % kStripes : kStripes;
-  };
-  for (size_t first = 0, end = 0; first < scratch.size(); first = end) {
-    const size_t index = stripe_at(first);
-    while (end < scratch.size() && stripe_at(end) == index) end += stored_bytes;
-    if (index == kStripes) continue;
-    Stripe& stripe = stripes_[(block * kStripes) + index];
-    const absl::MutexLock lock(stripe.pages.mu);
-    if (!stripe.Append(scratch.subspan(first, end - first))) return NoRoom();
-    if (block == 0) rows_ += (end - first) / stored_bytes;
-  }
-  return absl::OkStatus();
-}
-
-// Stripe by stripe, each index stays in the cache while it is built.
-absl::Status Table::FinishLoad(int threads) {
-  std::atomic<size_t> next = 0;
-  absl::Status status = InParallel(rows_ < 100'000 ? 1 : threads, [&] {
-    for (size_t index = next++; index < stripes_.size(); index = next++) {
-      Stripe& stripe = stripes_[index];
-      const absl::MutexLock lock(stripe.pages.mu);
-      if (!stripe.Reserve(0)) return NoRoom();
-    }
-    return absl::OkStatus();
-  });
-  arena_.set_may_overdraw(false);
-  return status;
-}
-
-template <typename Self, typename Visitor>
-bool Table::Advance(Self& table, Cursor& cursor, const Visitor& visit) {
-  if (cursor.units_done == table.stripes_.size()) return false;
-  auto& stripe = table.stripes_[table.stripes_.size() - 1 - cursor.units_done];
-  const absl::MutexLock lock(stripe.pages.mu);
-  cursor.rows_left = std::min(cursor.rows_left, stripe.rows());
-  for (size_t bytes = 0; cursor.rows_left > 0 && bytes < kBlockBytes;
-       bytes += stripe.stored_bytes() + kCacheLine) {
-    visit(stripe, --cursor.rows_left);
-    cursor.bytes += stripe.stored_bytes();
-  }
-  if (cursor.rows_left == 0) cursor = {.units_done = cursor.units_done + 1, .bytes = cursor.bytes};
-  return true;
-}
-
-std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots,
-                                        std::vector<std::byte>& page) const {
-  uint32_t block = 0;
-  const auto copy = [&](const Stripe& stripe, uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    const Bytes stored = stripe.Row(row);
-    const uint32_t slot = RowSlot(ReadUnaligned<uint64_t>(stored.data()));
-    block = stripe.pages.block();
-    if (slots[slot] && slots_.Holds(slot) && !spec_.HasExpired(stored, horizon_))
-      page.insert(page.end(), stored.begin(), stored.end());
-  };
-  return Advance(*this, cursor, copy) ? std::optional(block) : std::nullopt;
-}
-
-bool Table::Purge(Cursor& cursor) {
-  return Advance(*this, cursor, [&](Stripe& stripe, uint32_t row) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    if (slots_.Holds(RowSlot(ReadUnaligned<uint64_t>(stripe.Readable(row))))) return;
-    stripe.Remove(row);
-    stripe.Trim();
-    if (stripe.pages.block() == 0) --rows_;
-  });
+  return block <= (spec().counts() ? Spec::kCounts : 0) &&
+         page_bytes % spec().StoredRowBytes(block) == 0;
 }
 
 absl::Status Table::Insert(uint32_t block, Bytes page) {
   if (!Fits(block, page.size())) {
     return absl::DataLossError(
-        absl::StrCat("a page does not hold whole rows of ", Quoted(spec_.name())));
+        absl::StrCat("a page does not hold whole rows of ", Quoted(spec().name())));
   }
-  const size_t stored_bytes = spec_.StoredRowBytes(block);
+  const size_t stored_bytes = spec().StoredRowBytes(block);
   std::vector<uint64_t> ids(page.size() / stored_bytes);
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = ReadUnaligned<uint64_t>(&page[i * stored_bytes]);
   std::atomic<bool> full = false;
@@ -329,7 +288,7 @@ absl::Status Table::Insert(uint32_t block, Bytes page) {
 }
 
 absl::Status Table::NoRoom() const {
-  return budget_.Refusal("a further page of " + Quoted(spec_.name()),
+  return budget_.Refusal("a further page of " + Quoted(spec().name()),
                          Stripe::PageBytes(stored_bytes_));
 }
 

@@ -11,9 +11,12 @@
 namespace paramd {
 
 // The rows of a table that hash to this shard. A row is stored once it has been written; until
-// then, and once it has expired, it reads as its initial value.
+// then, and once it has expired or been deleted, it reads as its initial value. table.cc has the
+// work on given ids, and table_passes.cc the passes over all rows.
 class Table final : public Tensor {
  public:
+  static constexpr size_t kStripes = 64;
+
   Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start);
 
   static uint64_t BytesNeeded(const Spec& spec, uint64_t rows);
@@ -24,7 +27,7 @@ class Table final : public Tensor {
   bool lost() const override { return lost_; }
   uint64_t horizon() const override { return horizon_; }
   absl::StatusOr<size_t> Measure(Selection selection) const override;
-  size_t segment_unit() const override { return spec_.layout.row_bytes(); }
+  size_t segment_unit() const override { return spec().layout.row_bytes(); }
   uint64_t Apply(const Change& change, Selection selection, absl::Span<const Bytes> segments,
                  std::byte* copy) override;
   absl::Status Read(Selection selection, std::byte* out) const override;
@@ -35,6 +38,9 @@ class Table final : public Tensor {
                                    std::vector<std::byte>& page) const override;
   absl::Status Insert(uint32_t block, Bytes page) override;
   bool Purge(Cursor& cursor) override;
+  absl::Status Scan(const v1::ScanRequest& request, uint64_t steps, size_t most,
+                    std::vector<uint64_t>& ids) const override;
+  void FreeExpired(uint64_t steps, uint64_t next_steps) override;
   void SetLost(bool lost) override { lost_ = lost; }
 
  private:
@@ -42,6 +48,10 @@ class Table final : public Tensor {
   uint64_t ApplyToStripe(const Change& change, const Selection& selection, size_t index,
                          absl::Span<const Key> keys, const std::byte* const* operands,
                          std::byte* copy);
+
+  void DeleteFromStripe(size_t index, absl::Span<const Key> keys);
+  // What a read gives for an id without a row.
+  void FillUnseen(const Selection& selection, uint64_t id, MutableBytes out) const;
 
   // Counts a gradient for an id without a row. Returns whether it now gets one, or nothing if there
   // is no memory for the count or the row.

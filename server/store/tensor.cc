@@ -28,6 +28,13 @@ absl::StatusOr<std::shared_ptr<Tensor>> Tensor::Create(Spec spec, const Territor
   return tensor;
 }
 
+void Tensor::Redefine(Spec next) {
+  const uint64_t bytes = sizeof next + next.definition.SpaceUsedLong();
+  if (!specs_.empty() && budget_.TryTake(bytes, MemoryBudget::Reach::kAny))
+    bookkeeping_bytes_ += bytes;
+  spec_ = specs_.emplace_back(std::make_unique<const Spec>(std::move(next))).get();
+}
+
 uint64_t Tensor::BookkeepingBytes(const Spec& spec) {
   // Measured, on the leader of a catalog of 50,000.
   constexpr uint64_t kFixedBytes = uint64_t{16} << 10;
@@ -43,7 +50,7 @@ uint64_t Tensor::BytesNeeded(const Spec& spec, const SlotSet& slots, uint64_t ro
 
 absl::Status Tensor::WrongShard(std::string_view what, uint32_t slot) const {
   return absl::FailedPreconditionError(absl::StrFormat(
-      "%s of %s is in slot %d, which this shard does not hold", what, Quoted(spec_.name()), slot));
+      "%s of %s is in slot %d, which this shard does not hold", what, Quoted(spec().name()), slot));
 }
 
 }  // namespace paramd

@@ -9,6 +9,9 @@
 #include <memory>
 #include <utility>
 
+#include <atomic>
+#include <optional>
+#include <vector>
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "optimizer/change.h"
@@ -26,12 +29,17 @@ namespace paramd {
 // A block of a dense parameter, or some rows of a table.
 struct Selection {
   static Selection Of(const v1::Piece& piece, uint64_t steps = 0) {
-    return {piece.block(), piece.ids(), piece.with_state(), steps};
+    return {.block = piece.block(),
+            .ids = piece.ids(),
+            .with_state = piece.with_state(),
+            .steps = steps,
+            .missing = piece.has_missing() ? std::optional(piece.missing()) : std::nullopt,
+            .presence = piece.presence()};
   }
 
   uint32_t block = 0;
   absl::Span<const uint64_t> ids;
-  // The whole page of a block, rather than its weights.
+  // The optimizer state too.
   bool with_state = false;
   // The steps that the tensor has taken, before any that this is for. Rows expire by it.
   uint64_t steps = 0;
@@ -41,6 +49,9 @@ struct Selection {
   uint64_t horizon = 0;
   // Unless it is null, Apply sets to 1 the element of each id that it skips.
   uint8_t* skipped = nullptr;
+  // As in Piece.
+  std::optional<double> missing;
+  bool presence = false;
 };
 
 // Thread-safe. Each block or row is read and changed under a lock, so none is ever seen torn.
@@ -73,7 +84,11 @@ class Tensor {
 
   virtual ~Tensor() { budget_.Return(bookkeeping_bytes_); }
 
-  const Spec& spec() const { return spec_; }
+  // The reference lasts as long as the tensor does.
+  const Spec& spec() const { return *spec_.load(std::memory_order_acquire); }
+  // Takes on a spec that StoresLike its own. Only reads may be under way.
+  void Redefine(Spec next);
+  const Territory& territory() const { return slots_; }
   MemoryBudget& budget() const { return budget_; }
   uint64_t bytes() const { return arena_.charged(); }
   virtual uint64_t rows() const = 0;
@@ -107,6 +122,14 @@ class Tensor {
   // Of a table. A dense parameter has lost just the blocks that were not loaded.
   virtual void SetLost(bool /*lost*/) {}
 
+  // Of a table, as ScanRequest describes it. It stops once `ids` has more than `most`.
+  virtual absl::Status Scan(const v1::ScanRequest& request, uint64_t steps, size_t most,
+                            std::vector<uint64_t>& ids) const = 0;
+
+  // Frees the rows that have expired by `steps`, so that neither a later expiry nor a step count
+  // that goes back to `next_steps` brings one to life again.
+  virtual void FreeExpired(uint64_t /*steps*/, uint64_t /*next_steps*/) {}
+
   // Copies the next 1 MiB or so of what is in `slots`, which may be nothing, and returns its block.
   // Nothing at the end. A tensor that Inserts these pages, and takes each change made meanwhile in
   // its turn, ends up the same.
@@ -126,20 +149,24 @@ class Tensor {
 
  protected:
   Tensor(Spec spec, const Territory& slots, MemoryBudget& budget)
-      : spec_(std::move(spec)), slots_(slots), budget_(budget), arena_(budget) {}
+      : slots_(slots), budget_(budget), arena_(budget) {
+    Redefine(std::move(spec));
+  }
 
   bool Takes(const Selection& selection, uint32_t slot) const {
     return selection.replayed ? slots_.Holds(slot) : slots_.Serves(slot);
   }
   absl::Status WrongShard(std::string_view what, uint32_t slot) const;
 
-  const Spec spec_;
   const Territory& slots_;
   MemoryBudget& budget_;
   Arena arena_;
   std::deque<Pages> units_;
 
  private:
+  // Every spec that it has had, because a read or a save may still use an earlier one.
+  std::vector<std::unique_ptr<const Spec>> specs_;
+  std::atomic<const Spec*> spec_ = nullptr;
   uint64_t bookkeeping_bytes_ = 0;
 };
 

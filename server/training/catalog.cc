@@ -4,7 +4,10 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "optimizer/config.h"
 #include "proto/limits.h"
+#include "proto/status_macros.h"
+#include "server/store/conversion.h"
 
 namespace paramd {
 
@@ -24,6 +27,9 @@ bool Entry::Begin(PushId id, const OpenPush& push, const Share& share) {
     if (ticket.lr) terms.set_lr(*ticket.lr);
     terms.set_scale(tensor->spec().optimizer.ClipScale(ticket.norms));
     terms.set_absent(share.skipped);
+    if (ticket.momentum) terms.set_momentum(*ticket.momentum);
+    terms.set_probe(push.probe);
+    terms.set_veto(push.veto);
     if (records_here) terms.set_record(push.record);
     const bool taken = team->Begin(terms, push.trainers, *this);
     if (team->is_sync()) return taken;
@@ -35,10 +41,21 @@ bool Entry::Begin(PushId id, const OpenPush& push, const Share& share) {
     CountStep(ticket.samples);
   } else if (push.kind == v1::PushRequest::LOAD && tensor->spec().layout.is_table()) {
     tensor->SetLost(false);
-  } else if (push.kind == v1::PushRequest::LOAD) {
+  } else if (Change{.kind = push.kind}.loads()) {
+    if (ticket.step < step) tensor->FreeExpired(step, ticket.step);
     step = samples = ticket.step;
   }
   return true;
+}
+
+absl::Status Entry::Alter(const v1::Definition& definition) {
+  ASSIGN_OR_RETURN(Spec spec, Spec::Create(definition));
+  const bool same_mode = Differences(spec.mode(), tensor->spec().mode()).empty();
+  ASSIGN_OR_RETURN(tensor, Convert(tensor, std::move(spec), step));
+  if (same_mode) return absl::OkStatus();
+  team = Entry(tensor).team;
+  unsettled = 0;
+  return absl::OkStatus();
 }
 
 void Entry::Settle(const OpenPush& push, const Share& share) {
@@ -53,6 +70,7 @@ void Entry::Orphan(bool keeps_offers) {
 void Entry::Summarize(v1::TensorInfo& info) const {
   info.mutable_definition()->set_name(name());
   info.set_generation(generation);
+  info.set_origin(origin);
   info.set_block_elements(tensor->spec().layout.block_elements);
   if (lr) info.set_lr(*lr);
   info.set_step(step);
@@ -107,19 +125,24 @@ Entry Catalog::Remove(const Entry& entry) {
   return std::move(by_generation_.extract(entry.generation).mapped());
 }
 
-bool Catalog::Update(std::string_view name, const Entry& values, bool& changed) {
+absl::StatusOr<bool> Catalog::Update(const v1::Definition& definition, const Entry& values,
+                                     bool& changed) {
   const auto by_generation = by_generation_.find(values.generation);
-  const auto by_name = by_name_.find(name);
+  const auto by_name = by_name_.find(definition.name());
   const Entry* found = by_name == by_name_.end() ? nullptr : by_name->second;
   if (by_generation != by_generation_.end()) found = &by_generation->second;
   if (found == nullptr || found->origin != values.origin) return false;
+  const bool altered =
+      found->tensor->spec().definition.SerializeAsString() != definition.SerializeAsString();
   if (found->generation == values.generation && found->draft == values.draft &&
-      found->lr == values.lr) {
+      found->lr == values.lr && !altered) {
     return true;
   }
-  Entry entry = Remove(*found);
+  Entry entry = *found;
+  if (altered) RETURN_IF_ERROR(entry.Alter(definition));
+  Remove(*found);
   if (std::exchange(entry.generation, values.generation) != values.generation) {
-    // Another shard's share has been restored.
+    // Another shard's share has been restored, or the tensor has been altered.
     entry.version = entry.generation;
     entry.Orphan(/*keeps_offers=*/false);
   }

@@ -37,6 +37,8 @@ struct Entry : Tally {
   bool Buffers(v1::PushRequest::Kind kind) const {
     return kind == v1::PushRequest::GRADIENT && team != nullptr && team->is_sync();
   }
+  // Takes on a definition that its own is alterable to. A new mode comes with an empty team.
+  absl::Status Alter(const v1::Definition& definition);
   // For a state that the trainers of the present know nothing of.
   void Orphan(bool keeps_offers);
 
@@ -69,9 +71,9 @@ class Catalog {
 
   void Add(Entry entry);
 
-  // Gives the tensor that has this name and origin the other values, and returns whether there is
-  // one. `changed` is set if any value is new.
-  bool Update(std::string_view name, const Entry& values, bool& changed);
+  // Gives the tensor that has this name and origin the definition and the other values, and returns
+  // whether there is one. `changed` is set if anything is new.
+  absl::StatusOr<bool> Update(const v1::Definition& definition, const Entry& values, bool& changed);
 
   // Removes and returns the entries for which `drop` holds.
   std::vector<Entry> RemoveIf(absl::FunctionRef<bool(const Entry&)> drop);

@@ -99,7 +99,7 @@ absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time d
 
 void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
   ++traffic_.pushes;
-  if (push.kind == v1::PushRequest::LOAD && !settings_.territory->serves_all()) {
+  if (Change{.kind = push.kind}.loads() && !settings_.territory->serves_all()) {
     recounted_ = true;
     settings_.call_referee();
   }
@@ -112,6 +112,7 @@ void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
     if (trainer == nullptr || entry->team == nullptr || push.kind != v1::PushRequest::GRADIENT)
       continue;
     trainer->teams.push_back(generation);
+    if (!entry->team->HasMember(id.trainer)) trainer->round.set_joined(true);
     if (taken || share.skipped) continue;
     trainer->Discard(generation);
     ++traffic_.stale_gradients;
@@ -323,6 +324,8 @@ absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadli
     const auto record =
         request.has_rank() ? entry.records.find(request.rank()) : entry.records.end();
     if (record != entry.records.end()) info.set_record(record->second);
+    if (request.all_records())
+      info.mutable_records()->insert(entry.records.begin(), entry.records.end());
   };
   for (const std::string& name : request.names()) {
     ASSIGN_OR_RETURN(const Entry* entry, catalog_.Find(name, 0));
@@ -333,6 +336,25 @@ absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadli
     if (!entry->draft) describe(*entry);
   }
   return absl::OkStatus();
+}
+
+absl::Status Job::Scan(const v1::ScanRequest& request, absl::Time deadline,
+                       v1::ScanResponse& response) {
+  Entry entry;
+  {
+    const absl::MutexLock lock(mu_);
+    RETURN_IF_ERROR(AwaitReadable(deadline));
+    ASSIGN_OR_RETURN(const Entry* found, catalog_.Find({}, request.generation()));
+    entry.tensor = found->tensor;
+    entry.step = found->step;
+    response.set_epoch(settings_.territory->epoch());
+  }
+  std::vector<uint64_t> ids;
+  RETURN_IF_ERROR(entry.tensor->Scan(request, entry.step, kMaxScanIds, ids));
+  if (ids.size() > kMaxScanIds)
+    return absl::ResourceExhaustedError(absl::StrCat("that range has over ", kMaxScanIds, " ids"));
+  response.mutable_ids()->Assign(ids.begin(), ids.end());
+  return CheckEpoch(response.epoch());
 }
 
 void Job::EditCatalog(absl::FunctionRef<bool(Catalog&)> edit) {

@@ -47,7 +47,8 @@ struct JobSettings {
 
 // Thread-safe. A call that has to wait, for a cut or for other trainers, gives UNAVAILABLE at its
 // deadline. job.cc has the pushes and pulls, job_cuts.cc the cuts, job_teams.cc the teams,
-// job_feeds.cc the copies elsewhere, and job_memory.cc the trainers' memory.
+// job_edits.cc the claims on edits, job_feeds.cc the copies elsewhere, and job_memory.cc the
+// trainers' memory.
 class Job {
  public:
   // `settings` must outlive the job.
@@ -66,6 +67,9 @@ class Job {
                     v1::Values& reply);
   absl::Status Describe(const v1::DescribeRequest& request, absl::Time deadline,
                         v1::DescribeResponse& response);
+
+  absl::Status Scan(const v1::ScanRequest& request, absl::Time deadline,
+                    v1::ScanResponse& response);
 
   absl::Status Reserve(const v1::ReserveRequest& request);
   // Gives back the room of trainers that are in no round, and have not pushed for a while.
@@ -106,7 +110,9 @@ class Job {
   void SetLoss(const v1::Loss& loss);
 
   // Returns whether the wish needs a verdict.
-  bool Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish);
+  bool Hear(const v1::HeartbeatRequest& request);
+  absl::Status ClaimEdits(const v1::ClaimEditsRequest& request, absl::Time deadline,
+                          v1::ClaimEditsResponse& response);
   // Starts all timers afresh, after a time in which trainers could not get through.
   void Forgive();
   // What the teams need, as the referee asks every now and then.
@@ -198,7 +204,7 @@ class Job {
   // It lets go of the lock meanwhile.
   void StepRounds(absl::Span<const uint64_t> generations) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // The entry is null if it has gone.
-  void EndRound(Entry* entry, const Round& round, uint64_t rows_skipped)
+  void EndRound(Entry* entry, const Round& round, Round::Result result)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Obey(const v1::Verdict& verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   std::string WaitsFor(const Team& team) const ABSL_SHARED_LOCKS_REQUIRED(mu_);

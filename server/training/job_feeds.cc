@@ -22,12 +22,14 @@ absl::Status ReplayWrite(const v1::Event::Write& write, Tensor& tensor) {
   Change change{.kind = write.kind(), .type = spec.layout.type};
   const Selection selection{.block = write.block(),
                             .ids = write.ids(),
-                            .with_state = write.kind() == v1::PushRequest::LOAD,
+                            .with_state = change.loads(),
                             .steps = write.steps(),
                             .replayed = true,
                             .horizon = write.horizon()};
-  ASSIGN_OR_RETURN(const size_t bytes, tensor.Measure(selection));
-  if (bytes != write.values().size() || !v1::PushRequest::Kind_IsValid(write.kind()))
+  ASSIGN_OR_RETURN(const size_t selected, tensor.Measure(selection));
+  const size_t bytes = change.deletes() ? 0 : selected;
+  if (bytes != write.values().size() || !v1::PushRequest::Kind_IsValid(write.kind()) ||
+      (change.deletes() && !spec.layout.is_table()))
     return Misfit("a change");
   if (change.is_step()) {
     RETURN_IF_ERROR(spec.CheckTrainable());
@@ -37,7 +39,7 @@ absl::Status ReplayWrite(const v1::Event::Write& write, Tensor& tensor) {
   }
   CordReader reader(write.values());
   Segments segments;
-  reader.Split(bytes, tensor.segment_unit(), segments);
+  reader.Split(bytes, change.loads() ? bytes : tensor.segment_unit(), segments);
   if (tensor.Apply(change, selection, segments, nullptr) == 0) return absl::OkStatus();
   return tensor.budget().Refusal("a further row of " + Quoted(spec.name()), spec.StoredRowBytes());
 }
@@ -145,6 +147,8 @@ void Job::TakeState(const v1::StreamHeader& state) {
   for (const v1::TensorState& saved : state.tensors()) {
     Entry* entry = catalog_.Find(saved.info().generation());
     if (entry == nullptr) continue;
+    if (saved.info().step() < entry->step)
+      entry->tensor->FreeExpired(entry->step, saved.info().step());
     entry->step = saved.info().step();
     entry->samples = saved.info().samples();
     entry->version = saved.info().version();
@@ -222,7 +226,7 @@ absl::Status Job::ReplayProgress(const v1::Event& event) {
       const std::shared_ptr<const Round> round =
           entry == nullptr || entry->team == nullptr ? nullptr : entry->team->TakeReady();
       if (round == nullptr) return Misfit("a round");
-      EndRound(entry, *round, event.stepped().rows_skipped());
+      EndRound(entry, *round, {event.stepped().rows_skipped(), event.stepped().squared_norm()});
       break;
     }
     case v1::Event::kCutShort:

@@ -122,7 +122,7 @@ void Job::StepRounds(absl::Span<const uint64_t> generations) {
     uint64_t generation;
     std::shared_ptr<Tensor> tensor;
     std::shared_ptr<const Round> round;
-    uint64_t rows_skipped = 0;
+    Round::Result result;
   };
   while (true) {
     std::vector<Work> ready;
@@ -136,26 +136,33 @@ void Job::StepRounds(absl::Span<const uint64_t> generations) {
     ++inside_;
     mu_.unlock();
     for (Work& work : ready)
-      work.rows_skipped = work.round->Apply(work.generation, *work.tensor, recorder_);
+      work.result = work.round->Apply(work.generation, *work.tensor, recorder_);
     mu_.lock();
     --inside_;
     ++changes_;
     for (const Work& work : ready) {
       recorder_.Record([&](v1::Event& event) {
         event.mutable_stepped()->set_generation(work.generation);
-        event.mutable_stepped()->set_rows_skipped(work.rows_skipped);
+        event.mutable_stepped()->set_rows_skipped(work.result.rows_skipped);
+        event.mutable_stepped()->set_squared_norm(work.result.squared_norm);
       });
-      EndRound(catalog_.Find(work.generation), *work.round, work.rows_skipped);
+      EndRound(catalog_.Find(work.generation), *work.round, work.result);
     }
   }
 }
 
-void Job::EndRound(Entry* entry, const Round& round, uint64_t rows_skipped) {
+void Job::EndRound(Entry* entry, const Round& round, Round::Result result) {
   if (entry != nullptr) entry->team->Applied(*entry);
-  if (rows_skipped == 0) return;
+  if (result.rows_skipped == 0 && !round.is_probe()) return;
+  const bool vetoed =
+      std::ranges::any_of(round.offers, [](const Offer& offer) { return offer.terms.veto(); });
   for (const Offer& offer : round.offers) {
-    const auto trainer = trainers_.find(offer.terms.trainer());
-    if (trainer != trainers_.end()) trainer->second.rows_skipped += rows_skipped;
+    const auto found = trainers_.find(offer.terms.trainer());
+    if (found == trainers_.end()) continue;
+    Trainer& trainer = found->second;
+    trainer.rows_skipped += result.rows_skipped;
+    trainer.round.set_squared_norm(trainer.round.squared_norm() + result.squared_norm);
+    if (vetoed) trainer.round.set_vetoed(true);
   }
 }
 
@@ -166,13 +173,23 @@ void Job::StepRounds() {
   if (gate_ != Gate::kStopped) StepRounds(std::vector(generations.begin(), generations.end()));
 }
 
-bool Job::Hear(uint64_t trainer, v1::HeartbeatRequest::Wish wish) {
+bool Job::Hear(const v1::HeartbeatRequest& request) {
   const absl::MutexLock lock(mu_);
-  const auto found = trainers_.find(trainer);
+  if (!request.dead().empty()) {
+    bool any = false;
+    for (auto& [id, trainer] : trainers_) {
+      if (trainer.name != request.dead()) continue;
+      trainer.wish = v1::HeartbeatRequest::LEAVE;
+      any = true;
+    }
+    return any;
+  }
+  const auto found = trainers_.find(request.trainer());
   if (found == trainers_.end()) return false;
   found->second.heard = Now();
-  if (wish == v1::HeartbeatRequest::STAY) return false;
-  found->second.wish = wish;
+  found->second.finished = std::max(found->second.finished, request.finished());
+  if (request.wish() == v1::HeartbeatRequest::STAY) return false;
+  found->second.wish = request.wish();
   return true;
 }
 

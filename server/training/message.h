@@ -20,7 +20,8 @@
 
 namespace paramd {
 
-// Call the methods in order. Until Open, nothing has changed.
+// Call the methods in order. Until Open, nothing has changed, and those steps are in
+// message_checks.cc.
 class PushMessage {
  public:
   PushMessage(const v1::PushRequest& request, const Route& route, Recorder& recorder)
@@ -92,7 +93,12 @@ class PushMessage {
     uint64_t rows_skipped = 0;
   };
 
+  // Whether a tensor that it reads has gone since the push began.
+  bool AnyGone() const;
   bool is_gradient() const { return request_.kind() == v1::PushRequest::GRADIENT; }
+  Change change() const { return {.kind = request_.kind()}; }
+  absl::Status CheckPiece(const v1::Piece& piece) const;
+  absl::Status CheckKind(const Spec& spec, const v1::Step* step) const;
   absl::Status AddStep(const Entry& entry, const v1::Step* step);
   absl::Status CheckStep(const v1::Step& step) const;
   absl::Status CheckSizes();

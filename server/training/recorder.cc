@@ -111,15 +111,19 @@ void Recorder::SendWrite(Feed& feed, const Write& write, absl::Span<const uint8_
     ids.clear();
     rows.clear();
   };
-  size_t position = 0;
-  for (Bytes segment : write.segments) {
-    for (; !segment.empty(); segment.remove_prefix(layout.row_bytes()), ++position) {
-      const uint64_t id = write.selection.ids[position];
-      if (skipped[position] != 0 || !wants(RowSlot(id))) continue;
-      ids.push_back(id);
-      rows.push_back(segment.first(layout.row_bytes()));
-      if (ids.size() * (sizeof id + layout.row_bytes()) >= kBlockBytes) flush();
-    }
+  const size_t row_bytes =
+      write.change.deletes() ? 0 : write.tensor.spec().RowBytes(write.selection.with_state);
+  absl::Span<const Bytes> later = write.segments;
+  Bytes segment;
+  for (size_t position = 0; position < write.selection.ids.size(); ++position) {
+    for (; segment.size() < row_bytes; later.remove_prefix(1)) segment = later.front();
+    const Bytes row = segment.first(row_bytes);
+    segment.remove_prefix(row_bytes);
+    const uint64_t id = write.selection.ids[position];
+    if (skipped[position] != 0 || !wants(RowSlot(id))) continue;
+    ids.push_back(id);
+    rows.push_back(row);
+    if (ids.size() * (sizeof id + row_bytes) >= kBlockBytes) flush();
   }
   flush();
 }

@@ -19,7 +19,8 @@ size_t ReplyBytes(const Target& target) {
 absl::Status CheckEncodings(const v1::Piece& piece, const Spec& spec) {
   if (piece.encoding() == v1::PLAIN && piece.reply_encoding() == v1::PLAIN) return absl::OkStatus();
   if (v1::Encoding_IsValid(piece.encoding()) && v1::Encoding_IsValid(piece.reply_encoding()) &&
-      piece.reply_encoding() != v1::INT8 && spec.layout.type == v1::FLOAT32 && !piece.with_state())
+      piece.reply_encoding() != v1::INT8 && spec.layout.type == v1::FLOAT32 &&
+      !piece.with_state() && !piece.presence())
     return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrFormat("a piece of %s has an encoding that it cannot take: all are for float32 "

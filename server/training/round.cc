@@ -114,7 +114,7 @@ absl::Status Parcel::Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t
               MemoryBudget::Reach::kAny, parcels);
 }
 
-uint64_t Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const {
+Round::Result Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const {
   const Spec& spec = tensor.spec();
   const v1::Mode::Reduction reduction = spec.mode().reduction();
   std::vector<Term> terms;
@@ -129,12 +129,21 @@ uint64_t Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) c
   if (reduction == v1::Mode::MEAN) change.step.gradient_scale /= static_cast<double>(offers.size());
   if (reduction == v1::Mode::SUM && change.step.clip_value == 0)
     change.step.clip_value = LargestGradient(change.type);
-  const auto step = [&](Selection selection, Bytes sum) {
-    return recorder.Apply({generation, tensor, change, ticket, selection, {&sum, 1}}, nullptr);
+  Result result;
+  const auto step = [&](Selection selection, Bytes sum) -> uint64_t {
+    if (!is_probe())
+      return recorder.Apply({generation, tensor, change, ticket, selection, {&sum, 1}}, nullptr);
+    const double norm = NormsOf(change.type, sum.data(), sum.size() / SizeOf(change.type)).l2 *
+                        change.step.gradient_scale;
+    result.squared_norm += norm * norm;
+    return 0;
   };
-  if (spec.layout.is_table()) return StepRows(spec.layout, ticket.step - 1, terms, step);
-  StepBlocks(change.type, terms, step);
-  return 0;
+  if (spec.layout.is_table()) {
+    result.rows_skipped = StepRows(spec.layout, ticket.step - 1, terms, step);
+  } else {
+    StepBlocks(change.type, terms, step);
+  }
+  return result;
 }
 
 }  // namespace paramd

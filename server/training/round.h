@@ -77,8 +77,16 @@ struct Offer {
 
 // A round that has all its offers.
 struct Round {
-  // Takes the step, once every offer is whole. Returns how many new rows did not fit in memory.
-  uint64_t Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const;
+  struct Result {
+    // New rows that did not fit in memory.
+    uint64_t rows_skipped = 0;
+    // Of this shard's share of the combined gradient, if the offers are probes.
+    double squared_norm = 0;
+  };
+
+  // Takes the step, or only measures it, once every offer is whole.
+  Result Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const;
+  bool is_probe() const { return !offers.empty() && offers[0].terms.probe(); }
 
   Ticket ticket;
   // In the order in which they are summed.

@@ -16,6 +16,14 @@ bool IsMember(const Seat& seat) { return seat.role() == Seat::MEMBER; }
 uint64_t WholePushes(const Seat& seat) { return seat.clock() - (seat.pushing() ? 1 : 0); }
 bool IsWhole(const Offer& offer) { return offer.terms.whole(); }
 
+// As with the rate, the lowest rank's counts.
+std::optional<double> MomentumOf(const std::vector<Offer>& offers) {
+  for (const Offer& offer : offers) {
+    if (offer.terms.has_momentum()) return offer.terms.momentum();
+  }
+  return std::nullopt;
+}
+
 void SaveOffer(const Offer& offer, Terms& terms, std::vector<Parcel::Ptr>* parcels) {
   terms = offer.terms;
   if (parcels != nullptr)
@@ -76,10 +84,14 @@ void Team::Finish(PushId push) {
 }
 
 void Team::Seal(Tally& tally) {
+  // Probes go first, in a round of their own. Their trainers then push what the others wait for.
+  const bool probes = std::ranges::any_of(open_ | std::views::values, [](const Offer& offer) {
+    return offer.terms.admitted() && offer.terms.probe();
+  });
   auto round = std::make_shared<Round>();
   for (auto next = open_.begin(); next != open_.end();) {
     const auto entry = next++;
-    if (entry->second.terms.admitted())
+    if (entry->second.terms.admitted() && entry->second.terms.probe() == probes)
       round->offers.push_back(std::move(open_.extract(entry).mapped()));
   }
   std::ranges::stable_sort(round->offers, {}, [](const Offer& offer) {
@@ -94,14 +106,17 @@ void Team::Seal(Tally& tally) {
     if (terms.has_record()) tally.records[terms.rank()] = terms.record();
     steps |= !terms.absent();
   }
-  if (steps) {
-    round->ticket = tally.Next(samples, lr);
+  round->ticket = tally.Next(samples, lr);
+  round->ticket.momentum = MomentumOf(round->offers);
+  if (steps && !probes) {
     tally.CountStep(samples);
     tally.BeginVersion();
-    sealed_.push_back(std::move(round));
   }
+  if (steps || probes) sealed_.push_back(std::move(round));
   ForgetWait();
   Recount();
+  // The trainers of the probes may all have gone.
+  if (probes && members_to_come_ == 0) Seal(tally);
 }
 
 std::shared_ptr<const Round> Team::TakeReady() {
@@ -113,8 +128,8 @@ std::shared_ptr<const Round> Team::TakeReady() {
 
 void Team::Applied(Tally& tally) {
   applying_ = false;
+  if (!sealed_.front()->is_probe()) tally.SettleVersion();
   sealed_.pop_front();
-  tally.SettleVersion();
   ForgetWait();
   Recount();
 }
@@ -213,6 +228,18 @@ void Team::Recount() {
   FindFloor();
 }
 
+bool Team::HasMember(uint64_t trainer) const {
+  const auto seat = seats_.find(trainer);
+  return seat != seats_.end() && IsMember(seat->second);
+}
+
+bool Team::has_offers() const {
+  // Nobody waits for an orphan.
+  return has_sealed() || !std::ranges::all_of(open_ | std::views::values, [](const Offer& offer) {
+           return offer.terms.orphan();
+         });
+}
+
 bool Team::Holds(uint64_t trainer) const {
   if (is_sync()) {
     const auto offer = open_.find(trainer);
@@ -294,9 +321,13 @@ void Team::Merge(const v1::TeamState& state) {
   for (const Seat& seat : state.seats()) seats_.try_emplace(seat.trainer(), seat);
   for (const Terms& terms : state.offers()) open_.try_emplace(terms.trainer(), terms);
   for (const v1::TeamState::Round& saved : state.sealed()) {
-    const auto place = std::ranges::lower_bound(
-        sealed_, saved.step(), {}, [](const auto& round) { return round->ticket.step; });
-    if (place != sealed_.end() && (*place)->ticket.step == saved.step()) continue;
+    // A round of probes comes before the round that has the same step.
+    const std::pair key(saved.step(), saved.offers().empty() || !saved.offers(0).probe());
+    const auto key_of = [](const auto& round) {
+      return std::pair(round->ticket.step, !round->is_probe());
+    };
+    const auto place = std::ranges::lower_bound(sealed_, key, {}, key_of);
+    if (place != sealed_.end() && key_of(*place) == key) continue;
     Round& round = **sealed_.insert(place, std::make_shared<Round>());
     round.ticket = {.step = saved.step(), .samples_before = saved.samples_before(), .samples = 0};
     if (saved.has_lr()) round.ticket.lr = saved.lr();
@@ -304,6 +335,7 @@ void Team::Merge(const v1::TeamState& state) {
       round.offers.push_back({terms});
       round.ticket.samples += terms.samples();
     }
+    round.ticket.momentum = MomentumOf(round.offers);
   }
   Recount();
 }
@@ -332,7 +364,8 @@ void Team::KeepOnly(const Tensor& tensor, const SlotSet& slots) {
 
 void Team::Orphan(bool keeps_offers, Tally& tally) {
   seats_.clear();
-  if (!keeps_offers) open_.clear();
+  std::erase_if(open_,
+                [&](const auto& entry) { return !keeps_offers || entry.second.terms.probe(); });
   for (auto& [trainer, offer] : open_) {
     offer.terms.set_orphan(true);
     offer.terms.set_admitted(false);
@@ -341,7 +374,7 @@ void Team::Orphan(bool keeps_offers, Tally& tally) {
   for (const std::shared_ptr<Round>& round : sealed_) {
     for (Offer& offer : round->offers) offer.terms.set_whole(true);
   }
-  tally.unsettled = sealed_.size();
+  tally.unsettled = std::ranges::count(sealed_, false, &Round::is_probe);
   Recount();
 }
 

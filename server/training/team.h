@@ -69,6 +69,9 @@ class Team {
   size_t Missing() const;
   size_t joining() const { return joining_; }
   bool HasQuorum(const TrainerIds& unfinished) const;
+  bool HasMember(uint64_t trainer) const;
+  // Whether it holds a gradient that has yet to be applied.
+  bool has_offers() const;
   bool has_sealed() const { return !sealed_.empty(); }
 
   // For how long trainers have been waiting for the same thing, as far as the calls can tell.

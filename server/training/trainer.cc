@@ -16,6 +16,7 @@ void SaveTicket(const Ticket& ticket, v1::TrainerProgress::Ticket& saved) {
   saved.set_l2_norm(ticket.norms.l2);
   saved.set_l1_norm(ticket.norms.l1);
   if (ticket.damping != 1) saved.set_damping(ticket.damping);
+  if (ticket.momentum) saved.set_momentum(*ticket.momentum);
 }
 
 Ticket LoadTicket(const v1::TrainerProgress::Ticket& saved, uint64_t samples) {
@@ -24,7 +25,8 @@ Ticket LoadTicket(const v1::TrainerProgress::Ticket& saved, uint64_t samples) {
           .samples = samples,
           .lr = saved.has_lr() ? std::optional(saved.lr()) : std::nullopt,
           .norms = {saved.l2_norm(), saved.l1_norm()},
-          .damping = saved.has_damping() ? saved.damping() : 1};
+          .damping = saved.has_damping() ? saved.damping() : 1,
+          .momentum = saved.has_momentum() ? std::optional(saved.momentum()) : std::nullopt};
 }
 
 Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
@@ -37,10 +39,10 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
                   .outdated = progress.outdated(),
                   .teams = {progress.teams().begin(), progress.teams().end()},
                   .outcomes = {progress.outcomes().begin(), progress.outcomes().end()},
-
                   .settled = progress.settled(),
                   .cut_short = progress.cut_short(),
-                  .missed = progress.missed()};
+                  .missed = progress.missed(),
+                  .round = progress.round()};
   if (progress.has_rank()) trainer.rank = progress.rank();
   trainer.heard = absl::InfinitePast();
   if (!progress.has_push()) {
@@ -54,6 +56,8 @@ Trainer Trainer::FromProto(const v1::TrainerProgress& progress) {
   push.trainers = progress.push().trainers();
   push.record = progress.push().record();
   push.record_holder = progress.push().record_holder();
+  push.probe = progress.push().probe();
+  push.veto = progress.push().veto();
   for (const v1::TrainerProgress::Ticket& ticket : progress.push().tickets()) {
     push.shares[ticket.generation()] = {LoadTicket(ticket, push.samples), ticket.skipped()};
   }
@@ -74,10 +78,13 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.set_settled(settled);
   progress.set_cut_short(cut_short);
   progress.set_missed(missed);
+  if (round.ByteSizeLong() > 0) *progress.mutable_round() = round;
   if (!push) return;
   progress.mutable_push()->set_trainers(push->trainers);
   progress.mutable_push()->set_record(push->record);
   progress.mutable_push()->set_record_holder(push->record_holder);
+  progress.mutable_push()->set_probe(push->probe);
+  progress.mutable_push()->set_veto(push->veto);
   progress.mutable_push()->set_kind(push->kind);
   progress.mutable_push()->set_samples(push->samples);
   for (const auto& [generation, share] : push->shares) {
@@ -127,6 +134,7 @@ void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   staleness = opened.staleness;
   outcomes = std::move(opened.outcomes);
   teams.clear();
+  round.Clear();
   wish = v1::HeartbeatRequest::STAY;
   push = std::move(opened);
   overdue = settled = cut_short = missed = false;
@@ -136,7 +144,6 @@ void Trainer::Begin(uint64_t sequence, OpenPush opened) {
 void Trainer::FinishPart(bool last, const v1::Values& reply) {
   ++parts_done;
   rows_skipped += reply.rows_skipped();
-
   if (last) whole = begun;
 }
 
@@ -148,6 +155,7 @@ void Trainer::Discard(uint64_t generation) {
 void Trainer::Report(v1::Values& reply) const {
   reply.set_rows_skipped(rows_skipped);
   reply.set_missed(missed);
+  if (round.ByteSizeLong() > 0) *reply.mutable_round() = round;
   if (!outcomes.empty()) reply.mutable_outcomes()->Assign(outcomes.begin(), outcomes.end());
 }
 

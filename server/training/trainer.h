@@ -37,11 +37,24 @@ struct OpenPush {
   uint32_t trainers = 0;
   std::string record;
   uint64_t record_holder = 0;
+  bool probe = false;
+  bool veto = false;
   // By generation.
   absl::flat_hash_map<uint64_t, Share> shares;
   // The most versions that any of its gradients is behind.
   uint64_t staleness = 0;
   std::vector<v1::Outcome> outcomes;
+};
+
+// A trainer's latest ClaimEditsRequest, on the leader.
+struct EditClaim {
+  uint64_t occasion = 0;
+  uint32_t rank = 0;
+  // The trainer's last push before it.
+  uint64_t after = 0;
+  // Both by generation, and sorted.
+  std::vector<uint64_t> wanted;
+  std::vector<uint64_t> granted;
 };
 
 // How far a shard is with one trainer's pushes: what makes a retry safe. The fields are those of
@@ -90,6 +103,7 @@ struct Trainer {
   bool settled = false;
   bool cut_short = false;
   bool missed = false;
+  v1::RoundReport round;
 
   // These are not saved.
   absl::Time heard = Now();
@@ -98,6 +112,9 @@ struct Trainer {
   uint64_t buffered_bytes = 0;
   v1::HeartbeatRequest::Wish wish = v1::HeartbeatRequest::STAY;
   uint64_t staleness = 0;
+  // As in HeartbeatRequest.
+  uint64_t finished = 0;
+  EditClaim edits;
 };
 
 using Trainers = absl::node_hash_map<uint64_t, Trainer>;

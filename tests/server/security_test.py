@@ -18,8 +18,8 @@ from pool import eventually
 
 ROLES = ["reader", "trainer", "operator"]
 NEEDS = {
-    "reader": "GetCluster Describe Pull OpenPipe GetStatus ListSnapshots ReadPart Exchange",
-    "trainer": "Create Push Reserve Heartbeat Digest SaveSnapshot",
+    "reader": "GetCluster Describe Pull Scan OpenPipe GetStatus ListSnapshots ReadPart Exchange",
+    "trainer": "Create Alter Push Reserve Heartbeat ClaimEdits Attend Digest SaveSnapshot",
     "operator": "Remove Set VerifySnapshot RemoveSnapshot Restore WritePart",
     "operator of all jobs": "Resize",
     "shard": "Call",
