@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/internal/model_files.h"
 #include "client/internal/parts.h"
 #include "client/internal/session.h"
 #include "client/internal/survey.h"
@@ -110,16 +111,17 @@ absl::Status Admin::Resize(uint32_t shards) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Manifest> Admin::SaveSnapshot(const std::string& name) {
-  return Save(name, /*automatic=*/false);
+absl::StatusOr<v1::Manifest> Admin::SaveSnapshot(const std::string& name, bool replace) {
+  v1::SnapshotRequest request;
+  request.set_replace(replace);
+  return Save(name, request);
 }
 
-absl::StatusOr<v1::Manifest> Admin::Save(const std::string& name, bool automatic) {
+absl::StatusOr<v1::Manifest> Admin::Save(const std::string& name, v1::SnapshotRequest request) {
   RETURN_IF_ERROR(CheckPlainName("snapshot", name));
   RETURN_IF_ERROR(
       client_.FinishPushes());  // A trainer expects its own pushes to be in its checkpoint.
-  v1::SnapshotRequest request = About(name, RandomId());
-  request.set_automatic(automatic);
+  request.MergeFrom(About(name, RandomId()));
   return Watch<v1::Manifest>(client_.session(), "Admin/SaveSnapshot", request, "saving",
                              on_progress_);
 }
@@ -261,8 +263,10 @@ absl::Status Admin::Export(const std::filesystem::path& file) {
   ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> out,
                    AtomicFile::Create(FileSystem::Local(), file));
   // Automatic, so that it is pruned in time if this process dies.
+  v1::SnapshotRequest temporary;
+  temporary.set_automatic(true);
   ASSIGN_OR_RETURN(const v1::Manifest snapshot,
-                   Save(absl::StrCat("export-", absl::Hex(RandomId())), /*automatic=*/true));
+                   Save(absl::StrCat("export-", absl::Hex(RandomId())), temporary));
   client_.session().directory().Refresh(absl::ZeroDuration());
   std::vector<std::unique_ptr<Source>> parts;
   parts.reserve(snapshot.parts_size());
@@ -277,9 +281,9 @@ absl::Status Admin::Export(const std::filesystem::path& file) {
 }
 
 absl::StatusOr<int> Admin::Import(const std::filesystem::path& file, const ImportOptions& options) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, FileSystem::Local().OpenToRead(file));
-  return internal::ImportWeights(client_, *source, options,
-                                 internal::CountBytes("importing", source->size(), on_progress_));
+  ASSIGN_OR_RETURN(const internal::ModelFiles model, internal::ModelFiles::Open(file));
+  return internal::ImportWeights(client_, model.contents, options,
+                                 internal::CountBytes("importing", model.bytes(), on_progress_));
 }
 
 }  // namespace paramd

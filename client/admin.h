@@ -48,8 +48,7 @@ class Admin {
 
   // Asks each shard for its state. It works while the cluster has not formed, as long as the shard
   // at `address` answers within the connect_timeout. A shard's problems include its standby's, and
-  // the
-  // leader's those of the spares.
+  // the leader's those of the spares.
   static absl::StatusOr<std::vector<v1::ShardStatus>> GetStatus(std::string_view address,
                                                                 ClientOptions options);
 
@@ -68,7 +67,8 @@ class Admin {
   absl::StatusOr<v1::ResizePlan> PlanResize(uint32_t shards);
 
   // Saves one cut of the job while training goes on, and returns once it is durable on every shard.
-  absl::StatusOr<v1::Manifest> SaveSnapshot(const std::string& name);
+  // With `replace` it then takes the place of any snapshot of that name.
+  absl::StatusOr<v1::Manifest> SaveSnapshot(const std::string& name, bool replace = false);
   // Oldest first.
   absl::StatusOr<std::vector<v1::Manifest>> ListSnapshots();
   absl::StatusOr<v1::Manifest> FindSnapshot(const std::string& name);
@@ -96,10 +96,11 @@ class Admin {
   absl::Status Export(const std::filesystem::path& file);
   // Assigns the file's tensors, and creates those that are new. Returns their number. Nothing
   // changes unless all types and shapes fit. A later failure says that the import stopped part way.
+  // A model of several files is named by its *.index.json, or by its directory.
   absl::StatusOr<int> Import(const std::filesystem::path& file, const ImportOptions& options = {});
 
  private:
-  absl::StatusOr<v1::Manifest> Save(const std::string& name, bool automatic);
+  absl::StatusOr<v1::Manifest> Save(const std::string& name, v1::SnapshotRequest request);
   absl::Status SendRestore(v1::RestoreRequest request, const RestoreOptions& options);
 
   Client& client_;

@@ -1,53 +1,15 @@
 #include "client/client.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "client/internal/courier.h"
+#include "client/internal/client_parts.h"
 #include "client/internal/creation.h"
-#include "client/internal/lanes.h"
-#include "client/internal/session.h"
-#include "client/internal/worker.h"
-#include "proto/clock.h"
+#include "client/internal/scan.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
 
 using internal::Worker;
-
-struct Client::Parts {
-  explicit Parts(std::unique_ptr<internal::Session> connected)
-      : session(std::move(connected)),
-        lanes(*session),
-        heartbeat(*session),
-        courier(*session, lanes, heartbeat) {}
-
-  absl::Status Finish() {
-    worker.Drain();
-    RETURN_IF_ERROR(
-        courier.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)), /*keeps=*/false));
-    return courier.CheckForLoss();
-  }
-
-  ~Parts() {
-    const absl::Status status = Finish();
-    if (!status.ok()) session->options().log(status.message());
-    // If this fails, the leader soon finds out by itself.
-    heartbeat
-        .Tell(v1::HeartbeatRequest::LEAVE, std::min(session->Deadline(), Now() + absl::Seconds(3)))
-        .IgnoreError();
-  }
-
-  absl::Status Send(const internal::Courier::Push& push) {
-    return courier.Send(push, session->Deadline());
-  }
-
-  const std::unique_ptr<internal::Session> session;
-  internal::Lanes lanes;
-  internal::Heartbeat heartbeat;
-  internal::Courier courier;
-  Worker worker;
-};
 
 Client::Client(std::unique_ptr<Parts> parts) : parts_(parts.release()) {}
 
@@ -107,11 +69,78 @@ absl::Status Client::Add(absl::Span<const Input> values) {
   return parts_->Send({v1::PushRequest::ADD, values});
 }
 
+absl::Status Client::Delete(std::string table, Ids ids) {
+  return parts_->Send({v1::PushRequest::DELETE, {Input(std::move(table), ids, Array())}});
+}
+
+absl::StatusOr<std::vector<bool>> Client::Contains(std::string table, Ids ids) {
+  std::vector<uint32_t> present(ids.size());
+  Output output(std::move(table), ids, present);
+  output.presence = true;
+  RETURN_IF_ERROR(Pull({output}));
+  return std::vector<bool>(present.begin(), present.end());
+}
+
+absl::StatusOr<RowBatch> Client::ScanNext(const std::string& table, ScanCursor& cursor,
+                                          const ScanOptions& options) {
+  return internal::ScanNext(session(), parts_->courier, table, cursor, options);
+}
+
+absl::Status Client::Scan(const std::string& table,
+                          absl::FunctionRef<absl::Status(const RowBatch&)> visit,
+                          const ScanOptions& options) {
+  for (ScanCursor cursor; !cursor.done;) {
+    ASSIGN_OR_RETURN(const RowBatch batch, ScanNext(table, cursor, options));
+    if (!batch.ids.empty()) RETURN_IF_ERROR(visit(batch));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Client::Alter(absl::Span<const v1::Alteration> alterations) {
+  RETURN_IF_ERROR(FinishPushes());
+  std::vector<std::string_view> names;
+  for (const v1::Alteration& alteration : alterations) names.push_back(alteration.name());
+  const absl::Time deadline = session().Deadline();
+  ASSIGN_OR_RETURN(const internal::Handles handles, session().Resolve(names, deadline));
+  v1::AlterRequest request;
+  for (size_t i = 0; i < alterations.size(); ++i) {
+    // A second name stands for the tensor that it shares.
+    (*request.add_alterations() = alterations[i]).set_name(handles[i]->spec.name());
+  }
+  RETURN_IF_ERROR(
+      session().Call<v1::AlterResponse>(kLeader, "Paramd/Alter", request, deadline).status());
+  return session().FollowAlterations(names, deadline).status();
+}
+
 absl::StatusOr<size_t> Client::StateSize(const std::string& name) {
+  RETURN_IF_ERROR(session().FollowAlterations({name}, session().Deadline()).status());
   ASSIGN_OR_RETURN(const internal::Handles handles,
                    session().Resolve({name}, session().Deadline()));
   const Spec& spec = handles[0]->spec;
-  return spec.StoredBytes(spec.layout.elements) / spec.layout.element_bytes;
+  return spec.StoredBytes(spec.layout.is_table() ? spec.layout.dim : spec.layout.elements) /
+         spec.layout.element_bytes;
+}
+
+absl::StatusOr<std::vector<std::string>> Client::StateNames(const std::string& name) {
+  RETURN_IF_ERROR(session().FollowAlterations({name}, session().Deadline()).status());
+  ASSIGN_OR_RETURN(const internal::Handles handles,
+                   session().Resolve({name}, session().Deadline()));
+  std::vector<std::string> names;
+  for (const Rule::State& state : handles[0]->spec.optimizer.states())
+    names.emplace_back(state.name);
+  return names;
+}
+
+absl::Status Client::PullState(std::string table, Ids ids, MutableArray out) {
+  Output output(std::move(table), ids, out);
+  output.with_state = true;
+  return Pull({output});
+}
+
+absl::Status Client::AssignState(std::string table, Ids ids, Array values, uint64_t step) {
+  Input input(std::move(table), ids, values);
+  input.with_state = true;
+  return parts_->Send({.kind = v1::PushRequest::LOAD_ROWS, .inputs = {input}, .count = step});
 }
 
 absl::Status Client::PullState(std::string name, MutableArray out) {

@@ -31,6 +31,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -107,12 +108,37 @@ class Client {
   // Adds to weights of any type, without the optimizer.
   absl::Status Add(absl::Span<const Input> values);
 
+  // Afterwards the ids are as if they had never been written. It is applied once, as a push is.
+  absl::Status Delete(std::string table, Ids ids);
+  // Whether each id has a row.
+  absl::StatusOr<std::vector<bool>> Contains(std::string table, Ids ids);
+
+  // Gives `visit` the stored rows in batches, while training goes on. A row that is there
+  // throughout comes exactly once. An error of `visit` ends the scan. ABORTED if the table is
+  // restored meanwhile.
+  absl::Status Scan(const std::string& table,
+                    absl::FunctionRef<absl::Status(const RowBatch&)> visit,
+                    const ScanOptions& options = {});
+  // The same, one batch at a time, until the cursor is done. Only the last batch can be empty.
+  absl::StatusOr<RowBatch> ScanNext(const std::string& table, ScanCursor& cursor,
+                                    const ScanOptions& options = {});
+
+  // Changes the optimizer, the mode, the expiry or the initializer of tensors, on all shards at the
+  // same step, and keeps their weights. All change or none. Other trainers go on undisturbed.
+  absl::Status Alter(absl::Span<const v1::Alteration> alterations);
+
   // A dense parameter's weights, then each array of its optimizer state, as docs/optimizers.md
   // lists them. While others push, blocks may be of different steps: a snapshot has them all of
   // one.
-  absl::StatusOr<size_t> StateSize(const std::string& name);  // In elements.
+  absl::StatusOr<size_t> StateSize(
+      const std::string& name);  // In elements. Of a table: of one row.
+  // The names of those arrays, as torch.optim has them.
+  absl::StatusOr<std::vector<std::string>> StateNames(const std::string& name);
   absl::Status PullState(std::string name, MutableArray out);
   absl::Status AssignState(std::string name, Array values, uint64_t step);
+  // The same for each of some rows. All rows share the table's step count.
+  absl::Status PullState(std::string table, Ids ids, MutableArray out);
+  absl::Status AssignState(std::string table, Ids ids, Array values, uint64_t step);
 
   // Makes a table of which a shard has lost its share usable again. The lost rows that have not
   // been assigned since then start afresh.
@@ -159,6 +185,7 @@ class Client {
 
  private:
   friend class Admin;
+  friend class Ranks;
   struct Parts;
 
   explicit Client(std::unique_ptr<Parts> parts);

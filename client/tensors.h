@@ -56,7 +56,7 @@ struct Named {
   std::string name;
   std::optional<Ids> ids;
   Elements values;
-  // Of a dense parameter: each array of optimizer state follows the weights.
+  // Each array of optimizer state follows the weights, of the parameter or of each row.
   bool with_state = false;
 };
 
@@ -72,6 +72,8 @@ struct Input : Named<Array> {
 
   // The rate of this gradient, in place of the push's.
   std::optional<double> lr;
+  // SGD's or RMSprop's momentum, or Adam's beta1, for this gradient alone.
+  std::optional<double> momentum;
   bool absent = false;
 };
 
@@ -94,6 +96,41 @@ struct Output : Named<MutableArray> {
   std::optional<Version> have;
   // If set, receives a version whose every push the weights include.
   Version* version = nullptr;
+  // Of a table: an id without a row reads as this value, and not as its initial row.
+  std::optional<double> missing;
+  // Of a table: `values` get a uint32 for each id, which is 1 if it has a row.
+  bool presence = false;
+  // The weights travel as they are, whatever the client's weight_encoding.
+  bool exact = false;
+};
+
+// How far a pass over a table has got. Start with a default one.
+struct ScanCursor {
+  bool done = false;
+  // As in TensorInfo and ScanRequest.
+  uint64_t origin = 0;
+  uint64_t position = 0;
+};
+
+struct ScanOptions {
+  enum class Content : uint8_t {
+    kWeights,
+    kWithState,
+    // No values, and also the ids that are being counted for admission: all that Delete would
+    // change.
+    kIdsOnly,
+  };
+  Content content = Content::kWeights;
+  // About so many rows make a batch. 0 stands for as many as take 16 MiB.
+  size_t batch_rows = 0;
+};
+
+// Some rows of a table, in no fixed order.
+struct RowBatch {
+  std::vector<uint64_t> ids;
+  v1::ElementType type = v1::FLOAT32;
+  // A row for each id.
+  std::vector<std::byte> values;
 };
 
 // A gradient that was dropped or damped: as too stale, or as too late for its round.
@@ -115,6 +152,12 @@ struct PushOptions {
   std::optional<std::string> record;
   // If set, receives the gradients that were not applied in full. Otherwise some are logged.
   std::vector<StaleGradient>* stale = nullptr;
+  // As in PushRequest. A probe takes no step. It is how trainers learn the norm of a round's mean
+  // before they push their gradients, clipped.
+  bool probe = false;
+  bool veto = false;
+  // If set, receives what the rounds have found, over all shards.
+  v1::RoundReport* round = nullptr;
 };
 
 // A tensor to create.

@@ -29,7 +29,6 @@ CLI::Option* AddOption(CLI::App& app, const std::string& name, Value& value, Par
       help);
 }
 
-// Returns a parser of whole numbers within these bounds.
 }  // namespace paramd
 
 #endif  // PARAMD_CLIENT_CTL_COMMAND_LINE_H_

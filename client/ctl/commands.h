@@ -39,8 +39,14 @@ class Context {
   bool all = false;
   std::string path;
   std::vector<uint64_t> ids;
-  double lr = 0;
+  std::optional<double> missing;
+  bool with_state = false;
+  std::optional<uint64_t> step;
+  std::optional<double> lr;
   std::string optimizer;
+  std::string mode;
+  std::optional<uint64_t> expire_after;
+  bool replace = false;
   RestoreOptions restore;
   std::vector<std::string> hosts;
   std::vector<std::string> jobs;
@@ -60,13 +66,18 @@ absl::Status Resize(Context& context);
 
 absl::Status ListTensors(Context& context);
 absl::Status ShowTensor(Context& context);
-absl::Status GetValues(Context& context);
 absl::Status RemoveTensors(Context& context);
-absl::Status SetRate(Context& context);
+absl::Status SetDefinition(Context& context);
 absl::Status ShowDigest(Context& context);
 absl::Status Export(Context& context);
 absl::Status Import(Context& context);
 absl::Status MakeCredentials(Context& context);
+
+absl::Status GetValues(Context& context);
+absl::Status ShowPresence(Context& context);
+absl::Status ScanRows(Context& context);
+absl::Status LoadRows(Context& context);
+absl::Status DeleteRows(Context& context);
 
 absl::Status SaveSnapshot(Context& context);
 absl::Status CopySnapshot(Context& context);

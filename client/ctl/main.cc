@@ -67,6 +67,16 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
     return sub;
   };
 
+  const auto with_ids = [&](CLI::App& sub, const char* help) {
+    const auto parse = [&context](const std::vector<std::string>& ids) {
+      for (const std::string& id : ids)
+        context.ids.push_back(ParseOption("--ids", id, WholeNumber(0, UINT64_MAX)));
+    };
+    return sub.add_option_function<std::vector<std::string>>("--ids", parse, help)
+        ->delimiter(',')
+        ->option_text("A,B,C");
+  };
+
   // An unset shell variable must not turn into "everything", or "nowhere".
   const CLI::Validator not_empty(
       [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
@@ -75,24 +85,36 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
        "Show the shards, the trainers, the newest snapshot and any loss");
   verb(app, "ls", ListTensors, "List the parameters and tables");
   named(verb(app, "show", ShowTensor, "Show a tensor's definition and counts"));
-  named(verb(app, "get", GetValues, "Print a tensor's weights"))
-      .add_option_function<std::vector<std::string>>(
-          "--ids",
-          [&context](const std::vector<std::string>& ids) {
-            for (const std::string& id : ids)
-              context.ids.push_back(ParseOption("--ids", id, WholeNumber(0, UINT64_MAX)));
-          },
-          "The rows of a table")
-      ->delimiter(',')
-      ->option_text("A,B,C");
-  CLI::App& remove = verb(app, "rm", RemoveTensors, "Remove tensors");
+  CLI::App& get = named(verb(app, "get", GetValues, "Print a tensor's weights"));
+  with_ids(get, "The rows of a table");
+  AddOption(get, "--missing", context.missing, ParseReal, "Print this for an id without a row")
+      ->option_text("VALUE");
+  with_ids(named(verb(app, "contains", ShowPresence, "Say which ids have a row")), "")->required();
+  named(verb(app, "scan", ScanRows, "Print a line with each stored row of a table, after its id"))
+      .add_flag("--state", context.with_state, "Its optimizer state follows its weights");
+  CLI::App& load = named(verb(app, "load", LoadRows, "Assign rows from lines as scan prints them"));
+  load.add_option("FILE", context.path)->required();
+  AddOption(load, "--step", context.step, WholeNumber(0, UINT64_MAX),
+            "The lines have optimizer state too, as of this step")
+      ->option_text("N");
+  CLI::App& remove = verb(app, "rm", RemoveTensors, "Remove tensors, or rows of a table");
   remove.add_option("NAME", context.names);
-  remove.add_flag("--all", context.all, "All of the job's, to start afresh. Its snapshots stay.");
-  AddOption(
-      named(verb(app, "set", SetRate, "Change a learning rate on all shards at the same step")),
-      "--lr", context.lr, ParseReal, "It replaces the optimizer's rate and schedule")
-      ->required()
+  with_ids(remove, "Only these rows")
+      ->excludes(remove.add_flag("--all", context.all,
+                                 "All of the job's, to start afresh. Its snapshots stay."));
+  CLI::App& set = named(verb(app, "set", SetDefinition,
+                             "Change how a tensor trains, on all shards at the same step"));
+  AddOption(set, "--lr", context.lr, ParseReal, "It replaces the optimizer's rate and schedule")
       ->option_text("RATE");
+  set.add_option("--optimizer", context.optimizer, "Such as 'adam { lr: 3e-4 }'")
+      ->check(not_empty)
+      ->option_text("CONFIG");
+  set.add_option("--mode", context.mode, "async, sync, or such as 'kind: BOUNDED staleness: 2'")
+      ->check(not_empty)
+      ->option_text("MODE");
+  AddOption(set, "--expire-after", context.expire_after, WholeNumber(0, UINT64_MAX),
+            "Steps after which an unwritten row goes, or 0 for never")
+      ->option_text("N");
   verb(app, "digest", ShowDigest, "Print one hash of all weights, optimizer state and step counts");
   AddOption(
       verb(app, "resize", Resize, "Change the number of shards while training goes on; needs etcd"),
@@ -102,7 +124,8 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
       .add_option("FILE", context.path)
       ->required();
   CLI::App& import =
-      verb(app, "import", Import, "Assign or create tensors from a safetensors file");
+      verb(app, "import", Import,
+           "Assign or create tensors from a safetensors file, or an index of several");
   import.add_option("FILE", context.path)->required();
   import.add_option("--optimizer", context.optimizer,
                     "For new tensors, such as 'adam { lr: 3e-4 }' [sgd]");
@@ -125,8 +148,10 @@ void AddVerbs(CLI::App& app, Context& context, Command& chosen) {
   CLI::App& snapshot =
       *app.add_subcommand("snapshot", "Save, list, verify, copy, remove and restore snapshots");
   snapshot.require_subcommand(1);
-  named(verb(snapshot, "save", SaveSnapshot, "Save the job while training goes on"))
-      .add_option("--to", context.path, "Also copy it to a directory on this machine")
+  CLI::App& save =
+      named(verb(snapshot, "save", SaveSnapshot, "Save the job while training goes on"));
+  save.add_flag("--replace", context.replace, "Take the place of a snapshot of that name");
+  save.add_option("--to", context.path, "Also copy it to a directory on this machine")
       ->check(not_empty)
       ->option_text("DIR");
   named(verb(snapshot, "copy", CopySnapshot, "Copy a snapshot to this machine"))

@@ -44,7 +44,7 @@ absl::Status SaveSnapshot(Context& context) {
   const bool copies = !context.path.empty();
   if (copies) RETURN_IF_ERROR(Admin::CheckCopyTarget(context.path));
   ASSIGN_OR_RETURN(Admin admin, context.admin());
-  ASSIGN_OR_RETURN(const v1::Manifest manifest, admin.SaveSnapshot(context.name));
+  ASSIGN_OR_RETURN(const v1::Manifest manifest, admin.SaveSnapshot(context.name, context.replace));
   if (copies) {
     RETURN_IF_ERROR(
         Within("the snapshot is saved on the shards, but `snapshot copy` is still to be done",

@@ -1,16 +1,13 @@
-#include <array>
-#include <charconv>
 #include <filesystem>
-#include <iostream>
 #include <set>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/ctl/commands.h"
 #include "optimizer/config.h"
 #include "optimizer/spec.h"
-#include "proto/cords.h"
 #include "proto/status_macros.h"
 
 namespace paramd::ctl {
@@ -40,24 +37,19 @@ Json TensorJson(const v1::TensorInfo& info) {
   return value;
 }
 
-// Streams the elements in the shortest text that reads back exactly, a line or a list for each row.
-void PrintElements(v1::ElementType type, Bytes values, size_t row_length, bool json) {
-  VisitType(type, [&]<typename T>(T) {
-    std::string text;
-    std::array<char, 32> digits{};
-    for (size_t i = 0; i < values.size() / sizeof(T); ++i) {
-      const auto value = ReadUnaligned<T>(&values[i * sizeof(T)]);
-      if (json && i > 0) text += ',';
-      if (json && !std::isfinite(static_cast<double>(value))) {
-        text += "null";
-      } else {
-        text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
-      }
-      if (!json) text += (i + 1) % row_length == 0 ? '\n' : ' ';
-      if (text.size() > (size_t{1} << 16)) std::cout << std::exchange(text, {});
-    }
-    std::cout << text;
-  });
+absl::StatusOr<v1::Alteration> AlterationOf(const Context& context) {
+  v1::Alteration alteration;
+  alteration.set_name(context.name);
+  if (!context.optimizer.empty())
+    RETURN_IF_ERROR(
+        Within("--optimizer", ParseText(context.optimizer, *alteration.mutable_optimizer())));
+  if (v1::Mode::Kind kind{}; v1::Mode::Kind_Parse(absl::AsciiStrToUpper(context.mode), &kind)) {
+    alteration.mutable_mode()->set_kind(kind);
+  } else if (!context.mode.empty()) {
+    RETURN_IF_ERROR(Within("--mode", ParseText(context.mode, *alteration.mutable_mode())));
+  }
+  if (context.expire_after) alteration.set_expire_after(*context.expire_after);
+  return alteration;
 }
 
 }  // namespace
@@ -91,6 +83,9 @@ absl::Status ShowTensor(Context& context) {
   if (rate)
     rows.push_back(
         {"next rate", absl::StrCat(*rate, info.has_lr() ? " (set by an operator)" : "")});
+  if (definition.has_mode()) rows.push_back({"mode", OneLine(definition.mode())});
+  if (definition.expire_after() > 0)
+    rows.push_back({"expire after", Counted(definition.expire_after(), "step")});
   if (definition.has_init()) rows.push_back({"init", OneLine(definition.init())});
   rows.push_back({"step", absl::StrCat(info.step())});
   rows.push_back({"samples", absl::StrCat(info.samples())});
@@ -100,35 +95,8 @@ absl::Status ShowTensor(Context& context) {
   return context.Print(Table(rows), TensorJson(info));
 }
 
-absl::Status GetValues(Context& context) {
-  ASSIGN_OR_RETURN(Client* const client, context.client());
-  ASSIGN_OR_RETURN(const v1::TensorInfo info, client->Describe(context.name));
-  const v1::Definition& definition = info.definition();
-  if (definition.has_dim() == context.ids.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        Quoted(context.name), definition.has_dim()
-                                  ? " is a table: pick rows with --ids 1,2,3, or use export for all"
-                                  : " is a dense parameter, and takes no --ids"));
-  }
-  const Layout layout(definition, 1);
-  std::vector<uint64_t> shape(definition.shape().begin(), definition.shape().end());
-  if (layout.is_table()) shape = {context.ids.size(), layout.dim};
-  const Buffer buffer(layout.is_table() ? context.ids.size() * layout.row_bytes()
-                                        : layout.elements * layout.element_bytes);
-  const MutableArray values(layout.type, {buffer.data(), buffer.size()});
-  RETURN_IF_ERROR(layout.is_table() ? client->Pull(context.name, context.ids, values)
-                                    : client->Pull(context.name, values));
-  if (context.json) {
-    std::cout << absl::StrFormat(R"({"name":%s,"type":"%s","shape":%s,"values":[)",
-                                 Json(context.name).dump(), TypeName(layout.type),
-                                 Json(shape).dump());
-  }
-  PrintElements(layout.type, values.bytes, shape.empty() ? 1 : shape.back(), context.json);
-  std::cout << (context.json ? "]}\n" : "") << std::flush;
-  return std::cout ? absl::OkStatus() : absl::UnknownError("cannot write to standard output");
-}
-
 absl::Status RemoveTensors(Context& context) {
+  if (!context.ids.empty()) return DeleteRows(context);
   if (context.all != context.names.empty())
     return absl::InvalidArgumentError("give either names or --all");
   ASSIGN_OR_RETURN(Client* const client, context.client());
@@ -157,13 +125,23 @@ absl::Status RemoveTensors(Context& context) {
       {{"removed", removed}});
 }
 
-absl::Status SetRate(Context& context) {
+absl::Status SetDefinition(Context& context) {
+  const bool alters = !context.optimizer.empty() || !context.mode.empty() || context.expire_after;
+  if (!alters && !context.lr)
+    return absl::InvalidArgumentError("give --lr, --optimizer, --mode or --expire-after");
+  if (context.lr) RETURN_IF_ERROR(CheckRate(*context.lr));
+  if (alters) {
+    ASSIGN_OR_RETURN(const v1::Alteration alteration, AlterationOf(context));
+    ASSIGN_OR_RETURN(Client* const client, context.client());
+    RETURN_IF_ERROR(client->Alter({alteration}));
+  }
+  if (!context.lr) return ShowTensor(context);
   ASSIGN_OR_RETURN(Admin admin, context.admin());
-  ASSIGN_OR_RETURN(const uint64_t step, admin.SetLearningRate(context.name, context.lr));
+  ASSIGN_OR_RETURN(const uint64_t step, admin.SetLearningRate(context.name, *context.lr));
   return context.Print(
       absl::StrFormat("the lr of %s is %g from step %d on, before any lr_multiplier and lr_decay\n",
-                      Quoted(context.name), context.lr, step + 1),
-      {{"name", context.name}, {"lr", context.lr}, {"first_step", step + 1}});
+                      Quoted(context.name), *context.lr, step + 1),
+      {{"name", context.name}, {"lr", *context.lr}, {"first_step", step + 1}});
 }
 
 absl::Status ShowDigest(Context& context) {

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <iterator>
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -44,16 +46,28 @@ absl::Status Shortfall(const Exchange& exchange) {
       " new rows, because a shard is at its --max-memory, or the job at its --quota")));
 }
 
+v1::RoundReport RoundOf(const Exchange& exchange) {
+  v1::RoundReport whole;
+  for (const Exchange::Shard& shard : exchange.shards) {
+    whole.set_joined(whole.joined() || shard.round.joined());
+    whole.set_vetoed(whole.vetoed() || shard.round.vetoed());
+    whole.set_squared_norm(whole.squared_norm() + shard.round.squared_norm());
+  }
+  return whole;
+}
+
 absl::Status CheckOptions(const Courier::Push& push) {
   if (push.options.lr) RETURN_IF_ERROR(CheckRate(*push.options.lr));
   if (push.options.record) RETURN_IF_ERROR(CheckRecord(*push.options.record));
   for (const Input& input : push.inputs) {
     if (input.lr) RETURN_IF_ERROR(CheckRate(*input.lr));
-    if (input.absent && push.kind != v1::PushRequest::GRADIENT)
+    if (input.absent && push.kind != v1::PushRequest::GRADIENT && !push.options.record)
       return absl::InvalidArgumentError("only a gradient can be absent");
-    if (input.with_state && push.kind != v1::PushRequest::LOAD)
+    if (input.with_state && !Change{.kind = push.kind}.loads())
       return absl::InvalidArgumentError("only AssignState takes optimizer state");
   }
+  if (push.options.probe && !push.outputs.empty())
+    return absl::InvalidArgumentError("a probe reads no weights");
   const auto waits = [](const Output& output) { return output.at_least > 0; };
   return std::ranges::none_of(push.outputs, waits)
              ? absl::OkStatus()
@@ -120,24 +134,37 @@ absl::Status Noted(const absl::Status& status, std::string_view note) {
 }  // namespace
 
 template <typename Argument>
-absl::StatusOr<Handles> Courier::Bind(absl::Span<const Argument> arguments, bool whole,
-                                      absl::Time deadline) {
+absl::StatusOr<Handles> Courier::Bind(
+    absl::Span<const Argument> arguments,
+    absl::FunctionRef<absl::Status(const Handle&, const Argument&)> check, absl::Time deadline) {
   const std::vector<std::string_view> names = NamesOf(arguments);
   ASSIGN_OR_RETURN(Handles handles, session_.Resolve(names, deadline));
-  const auto check = [&](size_t i) {
-    // Only the shard that lost it would refuse the push, and the others would apply it.
-    if (whole && handles[i]->lost) return handles[i]->spec.LostError();
-    return CheckFit(handles[i]->spec, arguments[i]);
-  };
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (check(i).ok()) continue;
+    if (check(*handles[i], arguments[i]).ok()) continue;
     // What the client knows may be out of date.
     session_.Forget({names[i]});
     ASSIGN_OR_RETURN(const Handles fresh, session_.Resolve({names[i]}, deadline));
     handles[i] = fresh[0];
-    RETURN_IF_ERROR(check(i));
+    RETURN_IF_ERROR(check(*handles[i], arguments[i]));
   }
   return handles;
+}
+
+absl::StatusOr<Handles> Courier::BindInputs(const Push& push, absl::Time deadline) {
+  const auto check = [&](const Handle& handle, const Input& input) {
+    // Only the shard that lost it would refuse the push, and the others would apply it.
+    if (handle.lost && !Change{.kind = push.kind}.replaces()) return handle.spec.LostError();
+    return CheckFit(handle.spec, input, push.kind);
+  };
+  return Bind<Input>(push.inputs, check, deadline);
+}
+
+absl::StatusOr<Handles> Courier::BindOutputs(absl::Span<const Output> outputs,
+                                             absl::Time deadline) {
+  const auto check = [](const Handle& handle, const Output& output) {
+    return CheckFit(handle.spec, output);
+  };
+  return Bind<Output>(outputs, check, deadline);
 }
 
 std::unique_lock<std::timed_mutex> Courier::TakeTurn(absl::Time deadline) {
@@ -149,7 +176,7 @@ std::unique_lock<std::timed_mutex> Courier::TakeTurn(absl::Time deadline) {
 
 absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Caller& caller,
                                absl::Time deadline) {
-  ASSIGN_OR_RETURN(const Handles handles, Bind(outputs, /*whole=*/false, deadline));
+  ASSIGN_OR_RETURN(const Handles handles, BindOutputs(outputs, deadline));
   const Lanes::Lease lane = lanes_.Take();
   if (std::ranges::any_of(outputs, &Output::at_least)) {
     Packer waits(session_, caller, std::nullopt, lane->scratch);
@@ -171,6 +198,9 @@ absl::Status Courier::Pull(absl::Span<const Output> outputs, absl::Time deadline
     if (!tells_of_loss) caller.clear_loss_seen();
     absl::Status status = PullOnce(outputs, caller, deadline);
     if (absl::IsAborted(status)) {
+      ASSIGN_OR_RETURN(const bool only_altered,
+                       session_.FollowAlterations(NamesOf(outputs), deadline));
+      if (only_altered) continue;
       ++restores_;
       session_.Forget(NamesOf(outputs));
     } else if (status != Resized() && (!absl::IsDataLoss(status) || !tells_of_loss ||
@@ -191,8 +221,10 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
       MakeOperands(push.kind, push.inputs, specs,
                    {exchange.map->shard_of_slot, exchange.map->shards()}, lane.scratch));
 
+  // What INT8 leaves out of a probe must not be added to the next push, so a probe is exact.
   if (push.kind == v1::PushRequest::GRADIENT)
-    RETURN_IF_ERROR(compressor_.Process(absl::MakeSpan(operands), written, lane.scratch));
+    RETURN_IF_ERROR((push.options.probe ? exact_ : compressor_)
+                        .Process(absl::MakeSpan(operands), written, lane.scratch));
 
   // A dense parameter that is both pushed and pulled comes back from the kernel's own pass.
   absl::flat_hash_map<uint64_t, size_t> dense_outputs(read.size());
@@ -218,6 +250,8 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
     v1::Step& step = add_step(operand.input);
     step.set_count(push.count);
     if (const std::optional<double>& lr = push.inputs[operand.input].lr) step.set_lr(*lr);
+    if (const std::optional<double>& momentum = push.inputs[operand.input].momentum)
+      step.set_momentum(*momentum);
     if (const uint64_t seen = std::atomic_ref(handle.read).load(std::memory_order_relaxed))
       step.set_version(seen - 1);
     if (handle.is_weighed() && exchange.map->shards() > 1)
@@ -238,6 +272,8 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
   }
   if (push.options.lr) header.set_lr(*push.options.lr);
   header.set_samples(push.options.samples);
+  header.set_probe(push.options.probe);
+  header.set_veto(push.options.veto);
   if (session_.options().rank) header.set_rank(*session_.options().rank);
   header.set_trainers(session_.options().trainers);
   return &header;
@@ -311,9 +347,8 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   const size_t bytes = WireBytes(push.inputs) + WireBytes(push.outputs);
   Packer packer(session_, caller, push.kind, lane->scratch, MessageBytes(push.inputs, *lane));
   RETURN_IF_ERROR(CheckOptions(push));
-  ASSIGN_OR_RETURN(const Handles written,
-                   Bind(push.inputs, !Change{.kind = push.kind}.replaces(), deadline));
-  ASSIGN_OR_RETURN(const Handles read, Bind(push.outputs, /*whole=*/false, deadline));
+  ASSIGN_OR_RETURN(const Handles written, BindInputs(push, deadline));
+  ASSIGN_OR_RETURN(const Handles read, BindOutputs(push.outputs, deadline));
   const bool waits =
       push.kind == v1::PushRequest::GRADIENT && std::ranges::any_of(written, HasTeam);
   // Only the last message of a push that waits can read.
@@ -339,7 +374,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   if (waits) heartbeat_.Start(written);
   unchecked_ = delivery.sent = true;
   header->set_trainer(session_.trainer());
-  header->set_sequence(++sequence_);
+  header->set_sequence(delivery.sequence = ++sequence_);
   header->set_skipped(refused_);
   // The leader must weigh the push before the others get it, but may wait for them at its end.
   if (waits && !packer.exchange().to_weigh.empty()) packer.EndWithEmptyPart(kLeader);
@@ -357,6 +392,7 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(ReportMissed(exchange, deadline));
   ReportStale(push, written, exchange);
+  if (push.options.round != nullptr) *push.options.round = RoundOf(exchange);
   delivery.unread = exchange.unread || reads_later;
   if (!delivery.unread) packer.FinishOutputs();
   return Shortfall(exchange);
@@ -388,8 +424,17 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
     const v1::Caller caller = session_.caller();
     Delivery delivery;
     absl::Status status = SendOnce(push, caller, deadline, delivery);
-    const auto [sent, unread] = delivery;
+    const auto [sent, unread, sequence] = delivery;
     if (absl::IsOutOfRange(status)) continue;  // As a new trainer.
+    if (absl::IsAborted(status)) {
+      std::vector<std::string_view> names = NamesOf(push.inputs);
+      std::ranges::copy(NamesOf(push.outputs), std::back_inserter(names));
+      ASSIGN_OR_RETURN(const bool only_altered, session_.FollowAlterations(names, deadline));
+      if (only_altered) continue;
+    }
+    const absl::Cleanup at_last = [&] {
+      if (sent) heartbeat_.set_finished(sequence);
+    };
     // An error for a crash would hide that the push itself is whole, so the next call reports that.
     if (unread)
       status.Update(Applied(Within("the push was applied, but not the pull",

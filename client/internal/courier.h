@@ -62,12 +62,16 @@ class Courier {
     bool sent = false;
     // It was applied, and its outputs are still to be pulled.
     bool unread = false;
+    uint64_t sequence = 0;
   };
 
-  // The handles of tensors that the arguments fit. With `whole`, none of them has lost data.
+  // The handles of tensors that the arguments fit, as `check` says.
   template <typename Argument>
-  absl::StatusOr<Handles> Bind(absl::Span<const Argument> arguments, bool whole,
-                               absl::Time deadline);
+  absl::StatusOr<Handles> Bind(
+      absl::Span<const Argument> arguments,
+      absl::FunctionRef<absl::Status(const Handle&, const Argument&)> check, absl::Time deadline);
+  absl::StatusOr<Handles> BindInputs(const Push& push, absl::Time deadline);
+  absl::StatusOr<Handles> BindOutputs(absl::Span<const Output> outputs, absl::Time deadline);
 
   // Checks the push and packs it. Returns all that its first parts need but the numbers.
   absl::StatusOr<v1::PushRequest*> Pack(const Push& push, const Handles& written,
@@ -91,6 +95,7 @@ class Courier {
   Lanes& lanes_;
   Heartbeat& heartbeat_;
   Compressor compressor_{session_.options().gradient_encoding};
+  Compressor exact_{v1::PLAIN};
   std::atomic<uint64_t> restores_ = 0;
   // Whether it has pushed since it last asked for a loss.
   std::atomic<bool> unchecked_ = false;

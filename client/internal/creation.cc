@@ -58,7 +58,7 @@ class Creation {
   void Log(const Response& response) const {
     const auto& results = response.results();
     const auto first = std::ranges::find(results, Response::ATTACHED, &Response::Result::outcome);
-    if (first == results.end()) return;
+    if (first == results.end() || first->tensor().step() == 0) return;
     const auto others =
         std::ranges::count(results, Response::ATTACHED, &Response::Result::outcome) - 1;
     session_.options().log(absl::StrFormat(

@@ -35,6 +35,7 @@ void Exchange::Accept(Shard& shard, const v1::Values& reply) {
   map_version = std::max(map_version, reply.map_version());
   shard.waiting = reply.waiting();
   shard.rows_skipped = reply.rows_skipped();
+  if (reply.has_round()) shard.round = reply.round();
   missed |= reply.missed();
   for (const v1::Outcome& outcome : reply.outcomes())
     outcomes.try_emplace(outcome.generation(), outcome);

@@ -51,6 +51,7 @@ struct Exchange {
     // What the shard last said that the request waits for.
     std::string waiting;
     uint64_t rows_skipped = 0;
+    v1::RoundReport round;
     // What its rounds will buffer, as ReserveRequest counts it.
     uint64_t buffered_bytes = 0;
   };

@@ -18,24 +18,49 @@ void Heartbeat::Start(const Handles& tensors) {
       seconds = std::min(seconds, tensor->spec.mode().dead_seconds() / 5);
   }
   const absl::MutexLock lock(mu_);
-  if (interval_ == absl::InfiniteDuration()) thread_ = std::jthread([this] { Run(); });
-  interval_ = std::min(interval_, absl::Seconds(seconds));
+  in_teams_ = true;
+  BeatEvery(absl::Seconds(seconds));
 }
 
-absl::Status Heartbeat::Send(v1::HeartbeatRequest::Wish wish, absl::Time deadline) {
-  v1::HeartbeatRequest request;
-  request.set_trainer(session_.trainer());
-  request.set_wish(wish);
-  return session_.Call<v1::HeartbeatResponse>(kLeader, "Paramd/Heartbeat", request, deadline)
-      .status();
+void Heartbeat::BeatEvery(absl::Duration interval) {
+  if (interval_ == absl::InfiniteDuration()) thread_ = std::jthread([this] { Run(); });
+  interval_ = std::min(interval_, interval);
+}
+
+absl::StatusOr<v1::AttendResponse> Heartbeat::Attend(const v1::AttendRequest& request,
+                                                     absl::Time deadline) {
+  {
+    const absl::MutexLock lock(mu_);
+    attendances_[request.self().id()] = request.self();
+    if (request.leave()) attendances_.erase(request.self().id());
+    BeatEvery(absl::Milliseconds(500));
+  }
+  return session_.Call<v1::AttendResponse>(kLeader, "Paramd/Attend", request, deadline);
 }
 
 absl::Status Heartbeat::Tell(v1::HeartbeatRequest::Wish wish, absl::Time deadline) {
-  {
-    const absl::MutexLock lock(mu_);
-    if (interval_ == absl::InfiniteDuration()) return absl::OkStatus();
+  mu_.lock();
+  const bool in_teams = in_teams_;
+  const std::map<uint64_t, v1::Attendee> attendances = attendances_;
+  if (wish == v1::HeartbeatRequest::LEAVE) attendances_.clear();
+  mu_.unlock();
+  absl::Status status;
+  if (in_teams) {
+    v1::HeartbeatRequest request;
+    request.set_trainer(session_.trainer());
+    request.set_wish(wish);
+    request.set_finished(finished_);
+    status = session_.Call<v1::HeartbeatResponse>(kLeader, "Paramd/Heartbeat", request, deadline)
+                 .status();
   }
-  return Send(wish, deadline);
+  for (const auto& [id, attendee] : attendances) {
+    v1::AttendRequest request;
+    *request.mutable_self() = attendee;
+    request.set_leave(wish == v1::HeartbeatRequest::LEAVE);
+    status.Update(
+        session_.Call<v1::AttendResponse>(kLeader, "Paramd/Attend", request, deadline).status());
+  }
+  return status;
 }
 
 void Heartbeat::Run() {
@@ -50,7 +75,7 @@ void Heartbeat::Run() {
       if (stopping_) return;
     }
     // If the leader is away, it starts its timers afresh when it is back.
-    Send(v1::HeartbeatRequest::STAY, Now() + absl::Seconds(1)).IgnoreError();
+    Tell(v1::HeartbeatRequest::STAY, Now() + absl::Seconds(1)).IgnoreError();
   }
 }
 

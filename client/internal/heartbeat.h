@@ -3,15 +3,19 @@
 
 #include <thread>
 
+#include <atomic>
+#include <map>
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "client/internal/session.h"
 
 namespace paramd::internal {
 
-// Tells the leader that this trainer is alive, from its first push to a team on. Thread-safe.
+// Tells the leader that this trainer is alive, from its first push to a team on, and renews its
+// attendances. Thread-safe.
 class Heartbeat {
  public:
   explicit Heartbeat(Session& session) : session_(session) {}
@@ -20,16 +24,27 @@ class Heartbeat {
   // Beats often enough for the modes of these tensors.
   void Start(const Handles& tensors);
 
-  // Returns once the rounds no longer wait for this trainer. Does nothing before Start.
+  // Beats once. After PAUSE or LEAVE, the rounds no longer wait for this trainer.
   absl::Status Tell(v1::HeartbeatRequest::Wish wish, absl::Time deadline);
 
+  // As HeartbeatRequest.finished.
+  uint64_t finished() const { return finished_; }
+  void set_finished(uint64_t sequence) { finished_ = sequence; }
+
+  // Makes the call, and repeats it with every beat until one that leaves.
+  absl::StatusOr<v1::AttendResponse> Attend(const v1::AttendRequest& request, absl::Time deadline);
+
  private:
-  absl::Status Send(v1::HeartbeatRequest::Wish wish, absl::Time deadline);
+  void BeatEvery(absl::Duration interval) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Run();
 
   Session& session_;
   absl::Mutex mu_;
   absl::Duration interval_ ABSL_GUARDED_BY(mu_) = absl::InfiniteDuration();
+  bool in_teams_ ABSL_GUARDED_BY(mu_) = false;
+  // By id.
+  std::map<uint64_t, v1::Attendee> attendances_ ABSL_GUARDED_BY(mu_);
+  std::atomic<uint64_t> finished_ = 0;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   std::jthread thread_;  // Last, so that it is joined first.
 };

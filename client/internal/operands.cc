@@ -19,6 +19,19 @@ Bytes Join(Bytes first, Bytes second, Scratch& scratch) {
   return joined;
 }
 
+absl::Status CheckIds(const Spec& spec, const std::optional<Ids>& ids) {
+  if (ids.has_value() != spec.layout.is_table()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quoted(spec.name()), ids ? " is a dense parameter, and takes no ids"
+                                              : " is a table, and needs ids"));
+  }
+  if (ids && ids->size() > kMaxIds) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a call takes ", kMaxIds, " ids of a table at most"));
+  }
+  return absl::OkStatus();
+}
+
 // Folds a second input of the same tensor into the first.
 absl::Status Fold(const Spec& spec, bool replaces, const Input& second, Ids& ids, Bytes& values,
                   Scratch& scratch) {
@@ -39,11 +52,13 @@ absl::Status Fold(const Spec& spec, bool replaces, const Input& second, Ids& ids
   return absl::OkStatus();
 }
 
-void MergeRows(const Layout& layout, bool replaces, Operand& operand, Scratch& scratch) {
-  if (operand.ids->unchanged()) return;
-  const MutableBytes rows = scratch.Allocate(operand.ids->ids().size() * layout.row_bytes());
-  if (replaces) {
-    operand.ids->KeepLast(layout.row_bytes(), operand.values.data(), rows.data());
+void MergeRows(const Spec& spec, const Change& change, Operand& operand, Scratch& scratch) {
+  if (operand.ids->unchanged() || change.deletes()) return;
+  const Layout& layout = spec.layout;
+  const size_t row_bytes = spec.RowBytes(change.loads());
+  const MutableBytes rows = scratch.Allocate(operand.ids->ids().size() * row_bytes);
+  if (change.replaces()) {
+    operand.ids->KeepLast(row_bytes, operand.values.data(), rows.data());
   } else {
     operand.ids->Sum(layout.type, layout.dim, operand.values.data(), rows.data());
   }
@@ -55,31 +70,45 @@ void MergeRows(const Layout& layout, bool replaces, Operand& operand, Scratch& s
 absl::Status CheckFit(const Spec& spec, const std::optional<Ids>& ids, v1::ElementType type,
                       size_t bytes, bool with_state) {
   const Layout& layout = spec.layout;
-  if (ids.has_value() != layout.is_table()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(spec.name()), ids ? " is a dense parameter, and takes no ids"
-                                              : " is a table, and needs ids"));
-  }
+  RETURN_IF_ERROR(CheckIds(spec, ids));
   if (type != layout.type) {
     return absl::InvalidArgumentError(absl::StrFormat("%s holds %s, not %s", Quoted(spec.name()),
                                                       TypeName(layout.type), TypeName(type)));
   }
-  if (ids && ids->size() > kMaxIds) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a call takes ", kMaxIds, " ids of a table at most"));
-  }
-  if (ids && with_state)
-    return absl::InvalidArgumentError("only a dense parameter's state can be read or set");
   const uint64_t dense =
       with_state ? spec.StoredBytes(layout.elements) / layout.element_bytes : layout.elements;
-  const uint64_t elements = ids ? ids->size() * layout.dim : dense;
+  const uint64_t elements =
+      ids ? ids->size() * spec.RowBytes(with_state) / layout.element_bytes : dense;
   if (bytes == elements * layout.element_bytes) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(
       "%d elements were given for %s; %s %d", bytes / layout.element_bytes, Quoted(spec.name()),
-      ids ? absl::StrFormat("%d rows of dim %d need", ids->size(), layout.dim)
+      ids ? absl::StrFormat("%d rows of dim %d%s need", ids->size(), layout.dim,
+                            with_state ? " with their state" : "")
           : absl::StrFormat("its shape %s%s needs", ShapeText(spec.definition),
                             with_state ? " with its state" : ""),
       elements));
+}
+
+absl::Status CheckFit(const Spec& spec, const Input& input, v1::PushRequest::Kind kind) {
+  if (input.momentum)
+    RETURN_IF_ERROR(Within(Quoted(spec.name()), spec.optimizer.CheckMomentum(*input.momentum)));
+  if (input.absent)
+    return kind == v1::PushRequest::GRADIENT ? spec.CheckTrainable() : absl::OkStatus();
+  if (kind == v1::PushRequest::DELETE) return CheckIds(spec, input.ids);
+  return CheckFit(spec, input.ids, input.values.type, input.values.bytes.size(), input.with_state);
+}
+
+absl::Status CheckFit(const Spec& spec, const Output& output) {
+  if (output.missing || output.presence)
+    RETURN_IF_ERROR(CheckIds(spec, output.ids.value_or(Ids())));
+  if (output.missing) RETURN_IF_ERROR(CheckMissing(spec.layout.type, *output.missing));
+  if (!output.presence)
+    return CheckFit(spec, output.ids, output.values.type, output.values.bytes.size(),
+                    output.with_state);
+  if (output.ids && output.values.type == v1::UINT32 &&
+      output.values.bytes.size() == output.ids->size() * sizeof(uint32_t))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError("presence needs ids, and a uint32 for each");
 }
 
 absl::Status CheckFirstValues(const Spec& spec, const Array& values) {
@@ -114,7 +143,7 @@ absl::StatusOr<std::vector<Operand>> MakeOperands(v1::PushRequest::Kind kind,
     const Layout& layout = spec.layout;
     if (layout.is_table()) {
       operand.ids = &scratch.Distinct(batches[i], grouping.group_of_slot, grouping.groups);
-      MergeRows(layout, change.replaces(), operand, scratch);
+      MergeRows(spec, change, operand, scratch);
     }
     if (!change.is_step()) continue;
     RETURN_IF_ERROR(spec.CheckTrainable());

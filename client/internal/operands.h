@@ -22,13 +22,9 @@ namespace paramd::internal {
 absl::Status CheckFit(const Spec& spec, const std::optional<Ids>& ids, v1::ElementType type,
                       size_t bytes, bool with_state = false);
 
-template <typename Argument>
-absl::Status CheckFit(const Spec& spec, const Argument& named) {
-  if constexpr (requires { named.absent; }) {
-    if (named.absent) return spec.CheckTrainable();
-  }
-  return CheckFit(spec, named.ids, named.values.type, named.values.bytes.size(), named.with_state);
-}
+absl::Status CheckFit(const Spec& spec, const Input& input,
+                      v1::PushRequest::Kind kind = v1::PushRequest::GRADIENT);
+absl::Status CheckFit(const Spec& spec, const Output& output);
 
 // Whether a new tensor comes with just the values that it needs.
 absl::Status CheckFirstValues(const Spec& spec, const Array& values);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "optimizer/change.h"
 #include "optimizer/gradient.h"
 #include "proto/placement.h"
 
@@ -52,9 +53,10 @@ Packer::Packer(const Session& session, const v1::Caller& caller,
   scratch.set_epoch(map().epoch);
 }
 
-void Packer::Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece) {
+void Packer::Expect(const Handle& handle, const Output& output, MutableBytes out, Message& message,
+                    v1::Piece& piece) {
   const v1::Encoding encoding = EncodingOf(session_.options().weight_encoding, handle.spec);
-  if (encoding == v1::PLAIN) {
+  if (encoding == v1::PLAIN || output.exact || output.with_state || output.presence) {
     message.outputs.push_back(out);
     return;
   }
@@ -120,8 +122,7 @@ v1::Piece& Packer::AddPull(const Handle& handle, Message& message) const {
 }
 
 template <typename Adder>
-void Packer::ForEachRun(const Layout& layout, const DistinctIds& ids, const Adder& add) {
-  const size_t row_bytes = layout.row_bytes();
+void Packer::ForEachRun(size_t row_bytes, const DistinctIds& ids, const Adder& add) {
   const size_t cost = row_bytes + sizeof(uint64_t);
   // A full run leaves no room for a row more, so two runs of a table never share a message.
   const size_t most = std::max<size_t>(message_bytes_ / cost, 1);
@@ -152,7 +153,8 @@ void Packer::AddBlock(const Handle& handle, uint64_t block, const std::byte* val
   piece.set_block(block);
   piece.set_reply(reply != nullptr);
   if (reply == nullptr) return;
-  Expect(handle, reply->values.bytes.subspan(layout.BlockOffset(block), bytes), message, piece);
+  Expect(handle, *reply, reply->values.bytes.subspan(layout.BlockOffset(block), bytes), message,
+         piece);
   message.reads.push_back(reads_.size() - 1);
 }
 
@@ -162,7 +164,9 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, const Outp
   for (uint64_t block = 0; block < layout.blocks(); ++block)
     AddBlock(handle, block, operand.values.data(), operand.encoding, reply);
   if (operand.ids == nullptr) return;
-  ForEachRun(layout, *operand.ids, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
+  const Change change{.kind = kind_.value_or(v1::PushRequest::GRADIENT)};
+  const size_t row_bytes = change.deletes() ? 0 : handle.spec.RowBytes(change.loads());
+  ForEachRun(row_bytes, *operand.ids, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
     v1::Piece& piece = AddPush(handle, message, EncodedBytes(operand.encoding, bytes));
     CountBuffered(handle, message, bytes + AsBytes(ids).size());
     piece.set_encoding(operand.encoding);
@@ -170,6 +174,7 @@ void Packer::AddOperand(const Handle& handle, const Operand& operand, const Outp
         operand.values.subspan(EncodedBytes(operand.encoding, offset), piece.size()));
     piece.mutable_ids()->Assign(ids.begin(), ids.end());
     piece.set_distinct(true);
+    piece.set_with_state(change.loads());
   });
 }
 
@@ -218,21 +223,26 @@ void Packer::AddOutput(const Handle& handle, const Output& output) {
     if (output.with_state) {
       AppendState(handle.spec, block, out.data(), message.outputs);
     } else {
-      Expect(handle, out.subspan(layout.BlockOffset(block), layout.BlockBytes(block)), message,
-             piece);
+      Expect(handle, output, out.subspan(layout.BlockOffset(block), layout.BlockBytes(block)),
+             message, piece);
     }
   }
   if (!output.ids) return;
+  const size_t row_bytes =
+      output.presence ? sizeof(uint32_t) : handle.spec.RowBytes(output.with_state);
   const DistinctIds& distinct = scratch_.Distinct(*output.ids, map().shard_of_slot, map().shards());
   if (!distinct.unchanged()) {
-    out = scratch_.Allocate(distinct.ids().size() * layout.row_bytes());
-    if (may_skip) distinct.KeepLast(layout.row_bytes(), output.values.bytes.data(), out.data());
-    rows_.push_back({&distinct, layout.row_bytes(), out.data(), output.values.bytes.data()});
+    out = scratch_.Allocate(distinct.ids().size() * row_bytes);
+    if (may_skip) distinct.KeepLast(row_bytes, output.values.bytes.data(), out.data());
+    rows_.push_back({&distinct, row_bytes, out.data(), output.values.bytes.data()});
   }
-  ForEachRun(layout, distinct, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
+  ForEachRun(row_bytes, distinct, [&](Message& message, Ids ids, size_t offset, size_t bytes) {
     v1::Piece& piece = add_piece(message);
     piece.mutable_ids()->Assign(ids.begin(), ids.end());
-    Expect(handle, out.subspan(offset, bytes), message, piece);
+    piece.set_with_state(output.with_state);
+    piece.set_presence(output.presence);
+    if (output.missing) piece.set_missing(*output.missing);
+    Expect(handle, output, out.subspan(offset, bytes), message, piece);
   });
 }
 

@@ -63,7 +63,8 @@ class Packer {
   // A message of the shard's that has room for so many more bytes.
   Message& Room(uint32_t shard, size_t bytes);
   // Has the piece's weights go to `out`.
-  void Expect(const Handle& handle, MutableBytes out, Message& message, v1::Piece& piece);
+  void Expect(const Handle& handle, const Output& output, MutableBytes out, Message& message,
+              v1::Piece& piece);
   void StartRead(const Handle& handle, const Output& output);
   const Map& map() const { return *exchange_.map; }
   uint32_t ShardOf(const Layout& layout, uint64_t block) const;
@@ -72,7 +73,7 @@ class Packer {
   v1::Piece& AddPull(const Handle& handle, Message& message) const;
   // Calls `add(message, ids, offset, bytes)` for each run of rows that fits in a message.
   template <typename Adder>
-  void ForEachRun(const Layout& layout, const DistinctIds& ids, const Adder& add);
+  void ForEachRun(size_t row_bytes, const DistinctIds& ids, const Adder& add);
 
   const Session& session_;
   const v1::Caller& caller_;

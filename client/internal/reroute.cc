@@ -22,6 +22,7 @@ void AddRows(const v1::Piece& piece, Bytes rows, Packer& packer) {
     share.set_generation(piece.generation());
     share.set_encoding(piece.encoding());
     share.set_distinct(true);
+    share.set_with_state(piece.with_state());
     packer.AddCopy(shard, share, values);
   }
 }

@@ -145,14 +145,13 @@ uint64_t Safetensors::Tensor::elements() const {
   return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
 }
 
-absl::Status Safetensors::Tensor::Read(const Source& source, uint64_t first,
-                                       MutableBytes out) const {
+absl::Status Safetensors::Tensor::Read(uint64_t first, MutableBytes out) const {
   const uint64_t start = offset + (first * StoredSize(*this));
-  if (widen == nullptr) return source.ReadAt(start, out);
+  if (widen == nullptr) return source->ReadAt(start, out);
   // Read into the end, and widened from the front, which never overtakes it.
   const size_t count = out.size() / SizeOf(type);
   const MutableBytes narrow = out.last(count * narrow_bytes);
-  RETURN_IF_ERROR(source.ReadAt(start, narrow));
+  RETURN_IF_ERROR(source->ReadAt(start, narrow));
   for (size_t i = 0; i < count; ++i) widen(&narrow[i * narrow_bytes], &out[i * SizeOf(type)]);
   return absl::OkStatus();
 }
@@ -160,6 +159,7 @@ absl::Status Safetensors::Tensor::Read(const Source& source, uint64_t first,
 absl::StatusOr<Safetensors> Safetensors::Parse(const Source& source) {
   absl::StatusOr<Safetensors> file = ParseFile(source);
   RETURN_IF_ERROR(Within(source.name(), file.status()));
+  for (auto& [name, tensor] : file->tensors) tensor.source = &source;
   return file;
 }
 

@@ -23,14 +23,15 @@ struct Safetensors {
 
     uint64_t elements() const;
     // Reads as many elements as fill `out`, from element `first` on.
-    absl::Status Read(const Source& source, uint64_t first, MutableBytes out) const;
+    absl::Status Read(uint64_t first, MutableBytes out) const;
 
     v1::ElementType type = v1::FLOAT32;
     std::vector<uint64_t> shape;
     // Both unset if the elements are stored as `type`.
     size_t narrow_bytes = 0;
     Widen widen = nullptr;
-    // In the file.
+    // The file that it was parsed from, which must outlive it, and its place there.
+    const Source* source = nullptr;
     uint64_t offset = 0;
   };
 

@@ -61,6 +61,7 @@ bool AddShare(const v1::DescribeResponse& share, std::vector<v1::TensorInfo>& to
     total->set_step(std::max(total->step(), info.step()));
     total->set_samples(std::max(total->samples(), info.samples()));
     total->set_version(std::max(total->version(), info.version()));
+    total->set_origin(std::max(total->origin(), info.origin()));
     total->set_rows(total->rows() + info.rows());
     total->set_bytes(total->bytes() + info.bytes());
     total->set_lost(total->lost() || info.lost());
@@ -256,7 +257,7 @@ absl::StatusOr<std::shared_ptr<const Handle>> Session::MakeHandle(v1::TensorInfo
     RETURN_IF_ERROR(alias.CheckShares(info.definition()));
   }
   ASSIGN_OR_RETURN(Spec spec, Spec::Create(info.definition()));
-  return std::make_shared<Handle>(std::move(spec), info.generation(), info.lost());
+  return std::make_shared<Handle>(std::move(spec), info.generation(), info.lost(), info.origin());
 }
 
 absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> names,
@@ -292,6 +293,28 @@ absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> name
   // What was learnt before a crash may no longer say what is lost.
   if (caller_.loss_seen() == loss_seen) handles_.merge(described);
   return handles;
+}
+
+absl::StatusOr<bool> Session::FollowAlterations(absl::Span<const std::string_view> names,
+                                                absl::Time deadline) {
+  const absl::flat_hash_set<std::string_view> distinct(names.begin(), names.end());
+  if (distinct.empty()) return true;
+  const absl::StatusOr<std::vector<v1::TensorInfo>> infos =
+      Describe(std::vector(distinct.begin(), distinct.end()), deadline);
+  if (absl::IsNotFound(infos.status())) return false;
+  RETURN_IF_ERROR(infos.status());
+  bool only_altered = true;
+  for (const v1::TensorInfo& info : *infos) {
+    ASSIGN_OR_RETURN(std::shared_ptr<const Handle> fresh, MakeHandle(info, deadline));
+    const absl::MutexLock lock(mu_);
+    const auto known = handles_.find(info.definition().name());
+    if (known != handles_.end() && known->second->origin == fresh->origin) {
+      known->second = std::move(fresh);
+    } else {
+      only_altered = false;
+    }
+  }
+  return only_altered;
 }
 
 void Session::Forget(absl::Span<const std::string_view> names) {

@@ -34,6 +34,8 @@ struct Handle {
   Spec spec;
   uint64_t generation = 0;
   bool lost = false;
+  // As in TensorInfo: the highest of any shard.
+  uint64_t origin = 0;
   // One more than the version last read, or 0. Use std::atomic_ref.
   mutable uint64_t read = 0;
 };
@@ -118,6 +120,10 @@ class Session {
   absl::StatusOr<Handles> Resolve(absl::Span<const std::string_view> names, absl::Time deadline);
   void Forget(absl::Span<const std::string_view> names);
   void ForgetAll();
+  // Takes on the present definitions of those of the names that have only been altered since the
+  // client met them. Returns whether none has been restored or removed.
+  absl::StatusOr<bool> FollowAlterations(absl::Span<const std::string_view> names,
+                                         absl::Time deadline);
   // Forgets those of the names that now have another shape or type.
   absl::Status Refresh(absl::Span<const std::string_view> names, absl::Time deadline);
 

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "client/admin.h"
 #include "client/client.h"
+#include "client/internal/safetensors.h"
 #include "proto/stream/file_system.h"
 #include "proto/stream/snapshot_files.h"
 
@@ -24,7 +25,7 @@ absl::Status ExportWeights(const v1::Manifest& snapshot,
                            const std::vector<std::unique_ptr<Source>>& parts, AtomicFile& out,
                            const OnBytes& on_bytes);
 
-absl::StatusOr<int> ImportWeights(Client& client, const Source& source,
+absl::StatusOr<int> ImportWeights(Client& client, const Safetensors& file,
                                   const ImportOptions& options, const OnBytes& on_bytes);
 
 }  // namespace paramd::internal

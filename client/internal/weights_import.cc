@@ -131,8 +131,7 @@ absl::StatusOr<std::vector<NewTensor>> NewAliases(const Safetensors& file,
   return aliases;
 }
 
-absl::Status ImportTable(Client& client, const Source& source, const Item& item,
-                         const OnBytes& on_bytes) {
+absl::Status ImportTable(Client& client, const Item& item, const OnBytes& on_bytes) {
   const v1::Definition& definition = item.definition;
   if (!item.exists) RETURN_IF_ERROR(client.Create({definition}));
   const uint64_t row_bytes = definition.dim() * SizeOf(definition.type());
@@ -141,16 +140,16 @@ absl::Status ImportTable(Client& client, const Source& source, const Item& item,
   for (uint64_t first = 0; first < item.values->shape[0]; first += round) {
     std::vector<uint64_t> ids(std::min(round, item.values->shape[0] - first));
     std::iota(ids.begin(), ids.end(), first);
-    if (item.ids != nullptr) RETURN_IF_ERROR(item.ids->Read(source, first, AsMutableBytes(ids)));
+    if (item.ids != nullptr) RETURN_IF_ERROR(item.ids->Read(first, AsMutableBytes(ids)));
     const MutableBytes rows = buffer.Reserve(ids.size() * row_bytes);
-    RETURN_IF_ERROR(item.values->Read(source, first * definition.dim(), rows));
+    RETURN_IF_ERROR(item.values->Read(first * definition.dim(), rows));
     RETURN_IF_ERROR(client.Assign(definition.name(), ids, {definition.type(), rows}));
     RETURN_IF_ERROR(on_bytes(rows.size()));
   }
   return item.lost ? client.AcceptLoss(definition.name()) : absl::OkStatus();
 }
 
-absl::Status ImportDense(Client& client, const Source& source, absl::Span<const Item* const> items,
+absl::Status ImportDense(Client& client, absl::Span<const Item* const> items,
                          const OnBytes& on_bytes) {
   std::vector<Buffer> buffers;
   std::vector<NewTensor> created;
@@ -160,7 +159,7 @@ absl::Status ImportDense(Client& client, const Source& source, absl::Span<const 
     const v1::Definition& definition = item->definition;
     const Buffer& buffer =
         buffers.emplace_back(item->values->elements() * SizeOf(definition.type()));
-    RETURN_IF_ERROR(item->values->Read(source, 0, {buffer.data(), buffer.size()}));
+    RETURN_IF_ERROR(item->values->Read(0, {buffer.data(), buffer.size()}));
     const Array values(definition.type(), {buffer.data(), buffer.size()});
     const bool comes_with_creation = !item->exists && !definition.has_init();
     if (!item->exists) created.push_back({definition, comes_with_creation ? values : Array()});
@@ -174,31 +173,30 @@ absl::Status ImportDense(Client& client, const Source& source, absl::Span<const 
   return client.Assign(assigned);
 }
 
-absl::Status Write(Client& client, const Source& source, const std::vector<Item>& items,
+absl::Status Write(Client& client, const std::vector<Item>& items,
                    const std::vector<NewTensor>& aliases, const OnBytes& on_bytes) {
   std::vector<const Item*> round;
   uint64_t bytes = 0;
   for (const Item& item : items) {
     if (item.definition.has_dim()) {
-      RETURN_IF_ERROR(ImportTable(client, source, item, on_bytes));
+      RETURN_IF_ERROR(ImportTable(client, item, on_bytes));
       continue;
     }
     round.push_back(&item);
     bytes += item.values->elements() * SizeOf(item.definition.type());
     if (bytes < kRoundBytes) continue;
-    RETURN_IF_ERROR(ImportDense(client, source, std::exchange(round, {}), on_bytes));
+    RETURN_IF_ERROR(ImportDense(client, std::exchange(round, {}), on_bytes));
     bytes = 0;
   }
-  RETURN_IF_ERROR(ImportDense(client, source, round, on_bytes));
+  RETURN_IF_ERROR(ImportDense(client, round, on_bytes));
   if (!aliases.empty()) RETURN_IF_ERROR(client.Create(aliases));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<int> ImportWeights(Client& client, const Source& source,
+absl::StatusOr<int> ImportWeights(Client& client, const Safetensors& file,
                                   const ImportOptions& options, const OnBytes& on_bytes) {
-  ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Parse(source));
   ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> present, client.List());
   ASSIGN_OR_RETURN(const std::vector<Item> items, Plan(file, present, options));
   ASSIGN_OR_RETURN(const std::vector<NewTensor> aliases, NewAliases(file, present));
@@ -209,7 +207,7 @@ absl::StatusOr<int> ImportWeights(Client& client, const Source& source,
   if (!overwritten.empty() && options.confirm) RETURN_IF_ERROR(options.confirm(overwritten));
 
   RETURN_IF_ERROR(Within("the import stopped part way, and can be run again",
-                         Write(client, source, items, aliases, on_bytes)));
+                         Write(client, items, aliases, on_bytes)));
   return static_cast<int>(items.size());
 }
 
