@@ -20,3 +20,4 @@ dependencies:
   - pyyaml
   - transformers=4
   - accelerate
+  - lightning=2

@@ -1,7 +1,6 @@
-"""A recommender with synchronous dense layers over asynchronous embeddings, on made-up clicks.
+"""A recommender with dense layers over embedding tables, on made-up clicks.
 
-    paramd &
-    torchrun --nproc-per-node 2 recommender.py
+    python -m paramd.run --trainers 2 recommender.py
 
 A trainer that is killed and started again goes on from its place in the data.
 """
@@ -59,7 +58,7 @@ def main() -> None:
     ) as client:
         rank = client.rank or 0
         model = Recommender(client)
-        optimizer = paramd.torch.Optimizer(client, model, paramd.Adam(lr=3e-3), mode=paramd.Sync())
+        optimizer = paramd.torch.Optimizer(client, model, paramd.Adam(lr=3e-3))
         scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, arguments.steps)
         optimizer.resume(scheduler)
 
@@ -78,7 +77,6 @@ def main() -> None:
             optimizer.step(record={"next_batch": index + 1})
             scheduler.step()
 
-        client.pause()
         if rank == 0:
             users, items, clicked = clicks(seed=1, count=20_000)
             with torch.no_grad():

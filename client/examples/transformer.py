@@ -1,7 +1,6 @@
 """A small transformer that learns to reverse digits, with accumulation, clipping and mixed precision.
 
-paramd &
-python transformer.py        # or: torchrun --nproc-per-node 2 transformer.py
+python -m paramd.run --trainers 2 transformer.py
 """
 
 import argparse
@@ -49,7 +48,9 @@ def main() -> None:
             {"params": [p for p in model.parameters() if p.dim() > 1]},
             {"params": [p for p in model.parameters() if p.dim() <= 1], "weight_decay": 0},
         ]
-        optimizer = paramd.torch.Optimizer(client, model, paramd.AdamW(lr=1e-2), params=groups)
+        optimizer = paramd.torch.Optimizer(
+            client, model, paramd.AdamW(lr=1e-2), params=groups, clip_norm=1.0
+        )
         scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.1, steps)
         optimizer.resume(scheduler)
         scaler = GradScaler("cpu")
@@ -61,13 +62,10 @@ def main() -> None:
                 with torch.autocast("cpu", torch.float16):
                     loss = nn.functional.cross_entropy(model(digits), digits.flip(1)) / ACCUMULATED
                 torch.autograd.backward(scaler.scale(loss))
-            scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             scaler.step(optimizer)
             scaler.update()
             scheduler.step()
 
-        client.pause()
         if not client.rank:
             digits = torch.randint(DIGITS, (1000, LENGTH))
             with torch.no_grad():

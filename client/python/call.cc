@@ -38,11 +38,13 @@ double Rate(nb::handle lr) {
 }  // namespace
 
 Call::Call(std::shared_ptr<Client> client, const nb::dict& given_inputs,
-           const nb::dict& given_outputs)
-    : client_(std::move(client)) {
+           const nb::dict& given_outputs, bool with_state)
+    : client_(std::move(client)), with_state_(with_state) {
   options.stale = &stale_;
   if (!Bind(given_inputs, given_outputs, /*fresh=*/false))
     Bind(given_inputs, given_outputs, /*fresh=*/true);
+  for (Input& input : inputs) input.with_state = with_state;
+  for (Output& output : outputs) output.with_state = with_state;
 }
 
 Call::~Call() {
@@ -81,7 +83,13 @@ bool Call::Bind(const nb::dict& given_inputs, const nb::dict& given_outputs, boo
       ids = arrays_.ReadIds(value[0], shape);
       value = nb::object(value[1]);
     }
-    const Shape wanted = shape = ShapeFor(definition, shape);
+    if (with_state_) {
+      shape.push_back(static_cast<intptr_t>(
+          Unlocked([&] { return client_->StateSize(std::string(names[i])); })));
+    } else {
+      shape = ShapeFor(definition, shape);
+    }
+    const Shape wanted = shape;
     if (i >= input_count) {
       outputs.emplace_back(std::string(names[i]), arrays_.Write(value, definition.type(), shape))
           .ids = ids;

@@ -19,7 +19,8 @@ namespace paramd::python {
 // array to fill, None for a new one, or a pair of ids and either of those.
 class Call {
  public:
-  Call(std::shared_ptr<Client> client, const nb::dict& given_inputs, const nb::dict& given_outputs);
+  Call(std::shared_ptr<Client> client, const nb::dict& given_inputs, const nb::dict& given_outputs,
+       bool with_state = false);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   // Waits for an asynchronous call, which still uses the arrays.
@@ -44,6 +45,8 @@ class Call {
   bool Bind(const nb::dict& given_inputs, const nb::dict& given_outputs, bool fresh);
 
   const std::shared_ptr<Client> client_;
+  // The arrays have optimizer state after the weights, and those of dense parameters are flat.
+  const bool with_state_;
   Arrays arrays_;
   nb::dict results_;
   std::vector<StaleGradient> stale_;

@@ -10,102 +10,13 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "absl/strings/ascii.h"
 #include "client/admin.h"
 #include "client/python/call.h"
+#include "client/python/connection.h"
 #include "client/python/errors.h"
-#include "optimizer/distinct_ids.h"
 
 namespace paramd::python {
 namespace {
-
-using Log = std::function<void(std::string_view)>;
-using Text = const std::string&;
-
-// A call keeps the client alive, so that another thread can close it meanwhile.
-class Connection {
- public:
-  Connection(Text address, const nb::dict& settings, std::optional<Log> log)
-      : address_(address), options_(OptionsOf(settings)) {
-    if (log) {
-      options_.log = [log = *std::move(log)](std::string_view line) {
-        const nb::gil_scoped_acquire acquire;
-        const nb::error_scope pending;
-        try {
-          log(line);
-        } catch (nb::python_error& error) {
-          error.discard_as_unraisable("paramd's log");
-        }
-      };
-    }
-    client_ = {new Client(Unlocked([&] { return Client::Connect(address, options_); })),
-               [](Client* client) {
-                 const nb::gil_scoped_release release;
-                 delete client;
-               }};
-  }
-
-  std::shared_ptr<Client> client() const {
-    if (client_ == nullptr) Check(absl::FailedPreconditionError("the client is closed"));
-    return client_;
-  }
-
-  // Runs a method of Client or of Admin.
-  template <typename Work>
-  auto Run(const Work& work) const {
-    const std::shared_ptr<Client> kept = client();
-    return Unlocked([&] {
-      if constexpr (std::invocable<Work, Client&>) {
-        return work(*kept);
-      } else {
-        return work(Admin(*kept));
-      }
-    });
-  }
-
-  std::vector<v1::ShardStatus> Status() const {
-    return Unlocked([&] { return Admin::GetStatus(address_, options_); });
-  }
-
-  void Close() { client_.reset(); }
-
- private:
-  static ClientOptions OptionsOf(const nb::dict& settings) {
-    ClientOptions options;
-    const auto take = [&]<typename T>(const char* name, T& field) {
-      if (settings[name].is_none()) return;
-      if constexpr (std::is_same_v<T, absl::Duration>) {
-        field = absl::Seconds(nb::cast<double>(settings[name]));
-      } else if (!nb::try_cast(settings[name], field)) {
-        Check(absl::InvalidArgumentError(
-            absl::StrCat(name, " cannot be ", nb::repr(settings[name]).c_str())));
-      }
-    };
-    take("job", options.job);
-    take("name", options.name);
-    take("credentials", options.credentials);
-    take("rank", options.rank);
-    take("trainers", options.trainers);
-    take("timeout", options.timeout);
-    take("connect_timeout", options.connect_timeout);
-    int transport = 0;
-    take("transport", transport);
-    options.transport = static_cast<Transport>(transport);
-    for (const auto& [name, field] : {std::pair("gradient_encoding", &options.gradient_encoding),
-                                      std::pair("weight_encoding", &options.weight_encoding)}) {
-      std::string text = "plain";
-      take(name, text);
-      if (!v1::Encoding_Parse(absl::AsciiStrToUpper(text), field))
-        Check(absl::InvalidArgumentError(absl::StrCat(name, " cannot be ", Quoted(text))));
-    }
-    options.interrupted = Interrupted;
-    return options;
-  }
-
-  const std::string address_;
-  ClientOptions options_;
-  std::shared_ptr<Client> client_;
-};
 
 template <typename Message>
 std::vector<std::string> EachToJson(const std::vector<Message>& messages) {
@@ -167,6 +78,19 @@ void AddTraining(nb::class_<Connection>& type) {
       },
       nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
   type.def(
+      "pull_with",
+      [](C self, const nb::dict& outputs, std::optional<double> missing, bool exact) {
+        return RunCall(self, {}, outputs, [&](Client& client, Call& call) {
+          for (Output& output : call.outputs) {
+            output.missing = missing;
+            output.exact = exact;
+          }
+          const nb::gil_scoped_release release;
+          return client.Pull(call.outputs);
+        });
+      },
+      nb::arg(), nb::arg().none(), nb::arg());
+  type.def(
       "pull_versioned",
       [](C self, const nb::dict& outputs, uint64_t at_least,
          std::optional<std::pair<uint64_t, uint64_t>> have) {
@@ -191,19 +115,25 @@ void AddTraining(nb::class_<Connection>& type) {
     self.Run([&](Client& client) { return client.Add(call.inputs); });
   });
   type.def("pull_state", [](C self, const nb::dict& outputs) {
-    const Call call(self.client(), {}, outputs);
-    self.Run([&](Client& client) {
-      return client.PullState(call.outputs.at(0).name, call.outputs[0].values);
-    });
+    Call call(self.client(), {}, outputs, /*with_state=*/true);
+    self.Run([&](Client& client) { return client.Pull(call.outputs); });
+    return call.Finish(absl::OkStatus());
   });
   type.def("assign_state", [](C self, const nb::dict& inputs, uint64_t step) {
-    const Call call(self.client(), inputs, {});
+    const Call call(self.client(), inputs, {}, /*with_state=*/true);
+    const Input& input = call.inputs.at(0);
     self.Run([&](Client& client) {
-      return client.AssignState(call.inputs.at(0).name, call.inputs[0].values, step);
+      return input.ids ? client.AssignState(input.name, *input.ids, input.values, step)
+                       : client.AssignState(input.name, input.values, step);
     });
   });
-  type.def("state_size", [](C self, Text name) {
-    return self.Run([&](Client& client) { return client.StateSize(name); });
+  type.def("state_names", [](C self, Text name) {
+    return self.Run([&](Client& client) { return client.StateNames(name); });
+  });
+  type.def("alter", [](C self, const std::vector<std::string>& texts) {
+    std::vector<v1::Alteration> alterations;
+    for (const std::string& text : texts) FromJson(text, alterations.emplace_back());
+    self.Run([&](Client& client) { return client.Alter(alterations); });
   });
   type.def("create", Create);
   type.def("describe", [](C self, Text name) {
@@ -243,8 +173,8 @@ void AddAdmin(nb::class_<Connection>& type) {
   type.def("resize", [](C self, uint32_t shards) {
     self.Run([&](Admin&& admin) { return admin.Resize(shards); });
   });
-  type.def("save_snapshot", [](C self, Text name) {
-    return ToJson(self.Run([&](Admin&& admin) { return admin.SaveSnapshot(name); }));
+  type.def("save_snapshot", [](C self, Text name, bool replace) {
+    return ToJson(self.Run([&](Admin&& admin) { return admin.SaveSnapshot(name, replace); }));
   });
   type.def("list_snapshots", [](C self) {
     return EachToJson(self.Run([](Admin&& admin) { return admin.ListSnapshots(); }));
@@ -280,26 +210,6 @@ void AddAdmin(nb::class_<Connection>& type) {
   });
 }
 
-// The distinct ids, and the index among them of each id.
-nb::tuple Distinct(nb::handle given) {
-  Arrays arrays;
-  Shape shape;
-  const Ids ids = arrays.ReadIds(given, shape);
-  if (ids.size() > kMaxIds)
-    Check(absl::InvalidArgumentError(absl::StrCat("a call takes ", kMaxIds, " ids at most")));
-  DistinctIds distinct;
-  distinct.Assign(ids);
-  nb::object places = nb::none();
-  std::ranges::transform(
-      distinct.places(),
-      reinterpret_cast<int64_t*>(arrays.Write(places, v1::INT64, shape).bytes.data()),
-      [](uint32_t place) { return place & ~kFirstRow; });
-  nb::object found = nb::none();
-  shape = {static_cast<intptr_t>(distinct.ids().size())};
-  std::ranges::copy(AsBytes(distinct.ids()), arrays.Write(found, v1::INT64, shape).bytes.begin());
-  return nb::make_tuple(found, places);
-}
-
 void Define(nb::module_& module) {
   // A client that is still open at exit is no leak to report.
   nb::set_leak_warnings(false);
@@ -313,7 +223,6 @@ void Define(nb::module_& module) {
                             [](void* kept) noexcept { delete static_cast<SharedBuffer*>(kept); });
     return nb::ndarray<nb::numpy, uint8_t>(buffer->bytes().data(), {size}, owner);
   });
-  module.def("distinct", Distinct);
   module.def("verify_directory", [](Text directory) {
     return ToJson(Unlocked([&] { return Admin::VerifyDirectory(directory); }));
   });
@@ -323,6 +232,8 @@ void Define(nb::module_& module) {
                  nb::arg().none());
   AddTraining(connection);
   AddAdmin(connection);
+  AddTables(module, connection);
+  AddRanks(module, connection);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ void ReadSafetensors(const std::string& bytes) {
   if (!file.ok()) return;
   for (const auto& [name, tensor] : file->tensors) {
     std::vector<std::byte> values(tensor.elements() * SizeOf(tensor.type));
-    CHECK_OK(tensor.Read(source, 0, absl::MakeSpan(values)));
+    CHECK_OK(tensor.Read(0, absl::MakeSpan(values)));
   }
 }
 

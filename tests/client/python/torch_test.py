@@ -14,12 +14,7 @@ import paramd.torch
 import recommender
 import transformer
 from local_cluster import free_ports
-
-IDS = 30
-
-
-def same(ours, theirs):
-    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+from twins import IDS, same
 
 
 class Network(nn.Module):
@@ -67,9 +62,7 @@ def test_a_model_matches_torch_optim_with_groups_and_a_scheduler(client, name, a
             ),
         ),
     ]:
-        scheduler = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer, [0.01, 0.03], 20, cycle_momentum=False
-        )
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.01, 0.03], 20)
         torch.manual_seed(1)
         for step in range(19):
             optimizer.zero_grad()
@@ -171,7 +164,6 @@ def test_zeroed_gradients_do_not_step_the_last_batchs_rows(client):
         table(torch.tensor([row])).sum().backward()
         optimizer.step()
     assert client.pull("t", [1, 2]).flatten().tolist() == [-1, -2.5]
-    assert table.state_dict() == {}
 
 
 def test_weights_that_cannot_be_viewed_are_staged(client):
@@ -197,24 +189,6 @@ def test_after_a_restore_it_goes_on_from_the_snapshot(client):
     optimizer.step(record="third")
     same(model.state_dict(), saved)
     assert (optimizer.steps, optimizer.record) == (1, "first")
-
-
-def test_a_setting_that_cannot_travel_is_an_error(client):
-    optimizer = paramd.torch.Optimizer(client, nn.Linear(1, 1), paramd.Adam())
-    torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10)
-    with pytest.raises(paramd.InvalidArgumentError, match="cycle_momentum=False"):
-        optimizer.step()
-
-
-def test_several_trainers_do_not_slip_into_the_mode_of_a_lone_run(client):
-    model = nn.Linear(1, 1)
-    paramd.torch.Optimizer(client, model, paramd.SGD())
-    with paramd.Client(rank=0, trainers=2) as one_of_two:
-        with pytest.raises(paramd.AlreadyExistsError, match="would not step in sync"):
-            paramd.torch.Optimizer(one_of_two, model, paramd.SGD())
-        paramd.torch.Optimizer(one_of_two, model, paramd.SGD(), mode=paramd.Async()).step()
-    with pytest.raises(TypeError, match=r"paramd\.Adam"):
-        paramd.torch.Optimizer(client, model, torch.optim.Adam(model.parameters()))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -276,9 +250,9 @@ def test_the_transformer_learns_under_torchrun_in_sync_by_default(root, client):
     assert info.mode["kind"] == "SYNC" and 130 < info.step <= 150
 
 
-def test_the_recommender_learns_with_sync_layers_and_async_embeddings(root, client):
+def test_the_recommender_learns_with_its_tables_in_the_mode_of_its_layers(root, client):
     assert torchrun(root, "recommender.py", "--steps=300", "--save=trained") >= 0.93
-    assert (client.describe("top.0.weight").step, client.describe("users").step) == (300, 600)
+    assert (client.describe("top.0.weight").step, client.describe("users").step) == (300, 300)
     assert [snapshot.name for snapshot in client.list_snapshots()] == ["trained"]
 
 

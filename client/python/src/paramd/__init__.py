@@ -45,6 +45,7 @@ from ._errors import (
     RestoredError,
 )
 from ._future import Future
+from ._local import LocalCluster, local
 from ._native import VERSION as __version__
 from ._tensors import Alias, Parameter, Snapshot, StaleGradient, Table, TensorInfo, Version
 
@@ -69,6 +70,7 @@ __all__ = [
     "Gaussian",
     "Initializer",
     "InvalidArgumentError",
+    "LocalCluster",
     "Mode",
     "NotFoundError",
     "OptimizerConfig",
@@ -86,6 +88,7 @@ __all__ = [
     "Uniform",
     "Version",
     "__version__",
+    "local",
     "shared_arrays",
     "verify_directory",
 ]

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 from . import _native
@@ -20,6 +21,12 @@ class Admin:
     """The methods of Client that paramctl also has. All act on the client's job."""
 
     _connection: _native.Connection
+    _writers: list[Callable[[], None]]
+    """Each sends what a model of paramd.torch has changed, and the cluster has yet to hear of."""
+
+    def _send_edits(self) -> None:
+        for write in list(self._writers):
+            write()
 
     def status(self) -> list[dict[str, Any]]:
         """Returns each shard's ShardStatus, as proto/admin.proto describes it."""
@@ -31,15 +38,20 @@ class Admin:
 
     def digest(self) -> str:
         """Returns one hash of all weights, optimizer state and step counts."""
+        self._send_edits()
         return self._connection.digest()
 
     def resize(self, shards: int) -> None:
         """Changes the number of shards of a cluster with etcd, for all jobs, while they train."""
         self._connection.resize(shards)
 
-    def save_snapshot(self, name: str) -> Snapshot:
-        """Saves one cut while training goes on, and returns once it is durable on every shard."""
-        return Snapshot._parse(self._connection.save_snapshot(name))
+    def save_snapshot(self, name: str, *, replace: bool = False) -> Snapshot:
+        """Saves one cut while training goes on, and returns once it is durable on every shard.
+
+        With `replace`, it then takes the place of any snapshot of that name.
+        """
+        self._send_edits()
+        return Snapshot._parse(self._connection.save_snapshot(name, replace))
 
     def list_snapshots(self) -> list[Snapshot]:
         """Oldest first."""
@@ -67,10 +79,14 @@ class Admin:
 
     def export_weights(self, file: Path) -> None:
         """Writes the weights of one cut as safetensors. A table becomes NAME and NAME.ids."""
+        self._send_edits()
         self._connection.export_weights(os.fspath(file))
 
     def import_weights(self, file: Path, optimizer: OptimizerConfig | None = None) -> int:
-        """Assigns the tensors of a safetensors file, creates those that are new, and counts them."""
+        """Assigns the tensors of a safetensors file, creates those that are new, and counts them.
+
+        A model of several files is named by its *.index.json, or by its directory.
+        """
         return self._connection.import_weights(
             os.fspath(file), to_json(optimizer) if optimizer else ""
         )

@@ -1,19 +1,21 @@
 import builtins
 import collections
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from . import _native
 from ._admin import Admin
 from ._config import Initializer, Mode, OptimizerConfig
 from ._errors import InvalidArgumentError
 from ._future import Future
-from ._tensors import Alias, Parameter, StaleGradient, Table, TensorInfo, Version
+from ._tables import Tables
+from ._tensors import Alias, Parameter, StaleGradient, Table, TensorInfo, Version, to_json
 
 type Gradients = Mapping[str, Any]
 """By name: an array, a pair of ids and rows for a table, or None for no gradient this time."""
@@ -30,6 +32,11 @@ def _from_environment(name: str) -> int | None:
     if text and not text.isdecimal():
         raise InvalidArgumentError(f"the variable {name} is {text!r}; it must be a whole number")
     return int(text) if text else None
+
+
+def rejoins() -> bool:
+    """Whether paramd.run has started this trainer again, in a run that has gone on without it."""
+    return bool(_from_environment("PARAMD_REJOIN"))
 
 
 def _outputs(wanted: Wanted, out: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -65,7 +72,7 @@ def _inputs(name: str | Mapping[str, Any], values: Any, ids: Any) -> dict[str, A
     return {name: values if ids is None else (ids, values)}
 
 
-class Client(Admin):
+class Client(Admin, Tables):
     """One trainer's connection to a cluster. It is thread-safe, and releases the GIL in every call.
 
     Arrays are NumPy arrays, torch tensors or lists, and ids are of any integer type and shape. What is
@@ -119,13 +126,20 @@ class Client(Admin):
             "name": name,
             "credentials": None if credentials is None else os.fspath(credentials),
             "rank": self.rank,
-            "trainers": self.trainers,
+            # The others are under way, or have finished, so there is nobody to gather.
+            "trainers": None if rejoins() else self.trainers,
             "timeout": timeout,
             "connect_timeout": connect_timeout,
         }
         address = address or os.environ.get("PARAMD_ENDPOINT") or _native.DEFAULT_ADDRESS
         self._connection = _native.Connection(address, settings, log)
         self._futures: collections.deque[Future[Any]] = collections.deque()
+        self._writers = []
+        self._pauses = 0
+        self._log = log or (lambda line: print(f"paramd: {line}", file=sys.stderr, flush=True))
+        self._pid = os.getpid()
+        self.job = self._connection.job()
+        """The namespace."""
         self._finalizer = weakref.finalize(self, self._connection.close)
         self.stale: builtins.list[StaleGradient] = []
         """The gradients of the last `push_pull` that were dropped or damped."""
@@ -143,6 +157,11 @@ class Client(Admin):
 
     def __reduce__(self) -> str:
         raise TypeError("a paramd.Client cannot be pickled; connect one in each process")
+
+    @property
+    def _usable(self) -> bool:
+        """False once it is closed, and in a forked child."""
+        return self._finalizer.alive and os.getpid() == self._pid
 
     @property
     def trainer_id(self) -> int:
@@ -208,8 +227,16 @@ class Client(Admin):
         """Creates or attaches to many tensors, in the time of one. The first creator wins."""
         self._connection.create([tensor._native() for tensor in tensors])
 
-    def pull(self, name: str, ids: Any = None, *, out: Any = None) -> Any:
-        """Returns a dense parameter, or a table's row for each id: in `out`, or in a new NumPy array."""
+    def pull(
+        self, name: str, ids: Any = None, *, out: Any = None, missing: float | None = None
+    ) -> Any:
+        """Returns a dense parameter, or a table's row for each id: in `out`, or in a new NumPy array.
+
+        An id without a row reads as its initial row, or else has `missing` in every element.
+        """
+        if missing is not None:
+            wanted = {name: out if ids is None else (ids, out)}
+            return self._connection.pull_with(wanted, missing, False)[0][name]
         return self._connection.push_pull(
             {}, {name: out if ids is None else (ids, out)}, None, 1, None
         )[0][name]
@@ -352,15 +379,26 @@ class Client(Admin):
         """Adds to weights of any type, without the optimizer."""
         self._connection.add(_inputs(name, values, ids))
 
-    def pull_state(self, name: str) -> NDArray[Any]:
-        """Returns a dense parameter's weights, then each array of its optimizer state, all flat."""
-        state = np.empty(self._connection.state_size(name), self.describe(name).dtype)
-        self._connection.pull_state({name: state})
-        return state
+    def alter(
+        self,
+        name: str,
+        *,
+        optimizer: OptimizerConfig | None = None,
+        mode: Mode | None = None,
+        expire_after: int | None = None,
+        init: Initializer | None = None,
+    ) -> None:
+        """Changes what is given of a tensor's definition, on all shards at the same step.
 
-    def assign_state(self, name: str, state: Any, step: int) -> None:
-        """Sets what `pull_state` returns, and the step count."""
-        self._connection.assign_state({name: state}, step)
+        The weights and the step count stay, and so does each array of state that both optimizers have.
+        Other trainers go on undisturbed. `expire_after` and `init` are for a table.
+        """
+        changes = {"optimizer": optimizer, "mode": mode, "expire_after": expire_after, "init": init}
+        self._alter({name: changes})
+
+    def _alter(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
+        if changes:
+            self._connection.alter([to_json({"name": name, **changes[name]}) for name in changes])
 
     def describe(self, name: str) -> TensorInfo:
         """Returns a tensor's definition and counts."""
@@ -383,8 +421,9 @@ class Client(Admin):
         return self._connection.record(name)
 
     def pause(self) -> None:
-        """Lets rounds go on without this trainer until its next push, as while it evaluates."""
+        """Lets rounds go on without this trainer until its next push. Otherwise they wait for it."""
         self._reap(wait=True)
+        self._pauses += 1
         self._connection.pause()
 
     def flush(self) -> None:
@@ -393,6 +432,7 @@ class Client(Admin):
         Raises `DataLossError` if a crash has lost pushes, and no other call has said so yet.
         """
         self._reap(wait=True)
+        self._send_edits()
         self._connection.flush()
 
     def close(self) -> None:
@@ -401,8 +441,9 @@ class Client(Admin):
         It also happens at exit, where a failure is logged.
         """
         try:
-            if self._finalizer.alive:
+            if self._usable:
                 self._reap(wait=True)
+                self._send_edits()
                 self._connection.finish()
         finally:
             self._finalizer()

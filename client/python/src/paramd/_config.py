@@ -2,6 +2,11 @@
 
 from typing import Any, Literal
 
+from ._errors import InvalidArgumentError
+
+# They choose among the kernels of torch.optim, which all give the same numbers.
+_KERNEL_CHOICES = ("foreach", "fused", "capturable")
+
 
 class _Config(dict[str, Any]):
     def __repr__(self) -> str:
@@ -17,10 +22,20 @@ class OptimizerConfig(_Config):
 
     arguments: dict[str, Any]
     """What it was called with, with the defaults filled in."""
+    rule_arguments: frozenset[str]
+    """The names of those that this kind of optimizer has."""
 
     def _set(self, rule: str, arguments: dict[str, Any], options: dict[str, Any]) -> None:
         self.arguments = arguments | options
+        self.rule_arguments = frozenset(arguments)
         fields = dict(arguments)
+        options = {name: options[name] for name in options if name not in _KERNEL_CHOICES}
+        if options.pop("differentiable", False):
+            raise InvalidArgumentError(
+                "a step on the cluster is not differentiable; use torch.optim for such an inner loop"
+            )
+        if rule.startswith("adam") and options.pop("decoupled_weight_decay", False):
+            rule = "adamw"
         if "betas" in fields:
             fields["beta1"], fields["beta2"] = fields.pop("betas")
         if "lr_decay" in fields:

@@ -12,6 +12,10 @@ class InvalidArgumentError(Error, ValueError):
     """A name, shape, type or setting is wrong, or a gradient is not finite. Nothing changed."""
 
 
+class UnsupportedError(InvalidArgumentError):
+    """paramd.torch cannot give the result that PyTorch would. The message says what to do instead."""
+
+
 class NotFoundError(Error, LookupError):
     """The job has no such tensor or snapshot. Nothing changed."""
 

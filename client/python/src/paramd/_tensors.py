@@ -139,6 +139,8 @@ class TensorInfo:
     lr: float | None
     """The rate that an operator has set."""
     definition: dict[str, Any]
+    origin: int
+    """Changes when the tensor is restored or created anew."""
 
     @classmethod
     def _parse(cls, text: str) -> Self:
@@ -154,7 +156,8 @@ class TensorInfo:
             lr=info.get("lr"),
             definition=definition,
             **{
-                count: int(info[count]) for count in ("step", "samples", "version", "rows", "bytes")
+                count: int(info[count])
+                for count in ("step", "samples", "version", "rows", "bytes", "origin")
             },
         )
 

@@ -1,48 +1,67 @@
 """The optimizer that steps a model's parameters on the cluster."""
 
-import json
-import warnings
+import gc
+import time
+import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
-from ._arrays import shared_arrays
-from ._client import Client
-from ._config import Mode, OptimizerConfig, Sync
-from ._errors import (
-    AlreadyExistsError,
-    DataLossError,
-    InvalidArgumentError,
-    NotFoundError,
-    RestoredError,
-)
-from ._tensors import Alias, Parameter
-from ._torch_embedding import TableModule, logger
+from . import _torch_start
+from ._client import Client, rejoins
+from ._config import Mode, OptimizerConfig
+from ._errors import DataLossError, NotFoundError, RestoredError, UnsupportedError
+from ._torch_groups import Group, config_of, defaults_of
+from ._torch_model import ModelLink, find_tables
+from ._torch_position import Position
+from ._torch_run import GATHER_SECONDS, Attendance
+from ._torch_start import Catalog, Resume
+from ._torch_state import ClusterState, regroup
+from ._torch_step import Stepper
+from ._torch_table import logger
+from ._torch_weight import TableWeight
+
+_open: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
+
+
+class _Uncast:
+    """Keeps torch.optim from casting a loaded state, and with it a table's ids, to the parameter's type."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = {
+            key: value.clone() if isinstance(value, Tensor) else value
+            for key, value in state.items()
+        }
 
 
 class Optimizer(torch.optim.Optimizer):
     """Steps a model on the cluster, and keeps the model's weights up to date.
 
-    The first trainer's values become the cluster's. Every later one, and one that starts again, takes
-    the cluster's. Parameters and buffers get the names of the model's `state_dict`.
+    In a new job, the values of rank 0's model become the cluster's. Every other rank, and every later run,
+    takes the cluster's. Parameters and buffers get the names of the model's `state_dict`.
 
     Args:
         client: the trainer's connection.
         model: its `Embedding` and `EmbeddingBag` modules step too, each with its own optimizer.
-        optimizer: such as `paramd.Adam(lr=1e-3)`.
+        optimizer: such as `paramd.Adam(lr=1e-3)`. If the cluster has another, this takes its place.
         params: parameters or parameter groups, as `torch.optim` takes them. By default all of the
-            model's. Tables get groups of their own, after the others.
-        mode: of the dense parameters. By default the one that they have on the cluster, or else `Sync`
-            if the client knows the number of trainers, as it does under torchrun, or else `Async`.
-            Several trainers that find asynchronous parameters must ask for that mode.
+            model's. A table that shares a group with other parameters gets its own, after the others.
+        mode: of the parameters and, unless they have their own, the tables. By default `Sync` for several
+            trainers, as under torchrun. A lone trainer takes the mode that the cluster has.
         prefix: goes before each name, so that a job can hold several models.
+        clip_norm: scales the gradient down to this L2 norm, taken over all tensors. With several ranks
+            that is the norm of their mean, as under DistributedDataParallel.
+        resume: what counts if the job has the tensors already. By default, or if True, the run goes on
+            from the cluster's weights, state and step. "weights" keeps the weights that match and their
+            state, and begins at step 0. False replaces them with the model's, as if the job were new.
+        share: allows a second run to train the same tensors, or a model that only partly matches.
+        local_gradients: allows each of several ranks to change its own gradients before the step.
 
     Attributes:
-        steps: how often this rank has called `step`, over all its starts.
-        record: what its last `step` was given as `record`.
+        grad_norm: with `clip_norm`, the norm that the last step's gradient had.
     """
 
     # Has GradScaler call `step` also for a batch that overflowed, which others would wait for.
@@ -57,161 +76,258 @@ class Optimizer(torch.optim.Optimizer):
         params: Iterable[Any] | None = None,
         mode: Mode | None = None,
         prefix: str = "",
+        clip_norm: float | None = None,
+        resume: Resume = None,
+        share: bool = False,
+        local_gradients: bool = False,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(
                 "give the model itself, which names the parameters; groups go in params="
             )
         if not isinstance(optimizer, OptimizerConfig):
-            raise TypeError("the optimizer must be one of paramd's, such as paramd.Adam(lr=1e-3)")
-        self.client = client
-        self._config = optimizer
-        self._mode = mode
-        self._tables: dict[Tensor, TableModule] = {
-            module.weight: module for module in model.modules() if isinstance(module, TableModule)
-        }
-        self._names: dict[Tensor, list[str]] = {}
-        for name, parameter in model.named_parameters(remove_duplicate=False):
-            self._names.setdefault(parameter, []).append(
-                self._tables[parameter].name if parameter in self._tables else prefix + name
+            raise TypeError(
+                "the optimizer must be one of paramd's, such as paramd.Adam(lr=1e-3). To give a model the "
+                "cluster's weights without training it, use paramd.torch.pull"
             )
-        # What each group was created with, and each dense parameter's version when it was last pulled.
-        self._settings: list[dict[str, Any]] = []
-        self._versions: dict[Tensor, int] = {}
-        self._buffers = _Buffers(client, model, prefix)
-        groups = list(model.parameters() if params is None else params)
-        if not groups or not isinstance(groups[0], dict):
-            groups = [{"params": groups}]
-        self._held_back: list[dict[str, Any]] | None = []
-        super().__init__(groups, dict(optimizer.arguments))
+        if resume not in (None, True, False, "weights"):
+            raise ValueError(f'resume is {resume!r}; it must be True, False or "weights"')
+        if clip_norm is not None and not clip_norm > 0:
+            raise ValueError(f"clip_norm is {clip_norm}; it must be above 0")
+        self.client = client
+        self.grad_norm: float | None = None
+        self._model, self._config, self._prefix = model, optimizer, prefix
+        self._groups: list[Group] = []
+        # The parameters of each group as the user has given it.
+        self._given: list[list[Tensor]] = []
+        # The groups of tables, until all that the constructor has been given are in.
+        self._held_back: list[tuple[dict[str, Any], Group]] | None = []
+        self._cluster_state = ClusterState(client)
+        existing = {info.name: info for info in client.list()}
+        self._link = ModelLink.of(client, model, prefix, existing)
+        super().__init__(model.parameters() if params is None else params, defaults_of(optimizer))
         held_back, self._held_back = self._held_back, None
-        for group in held_back:
-            self._add_group(group, {})
-        if not self.param_groups:
+        for settings, group in held_back:
+            self._append(settings, group)
+        if not self._groups:
             raise ValueError("the optimizer has no parameters")
-        self._buffers.create()
-        _move_to_shared_memory(list(self._versions))
-        self._holder = self._names[self.param_groups[0]["params"][0]][0]
-        self.steps, self.record = 0, None
-        self.pull()
-        self._read_record()
+        holder = min(self._groups, key=lambda group: group.table is not None).names[0]
+        self._catalog = Catalog(
+            self._link, _torch_start.choose_mode(client, mode, existing.get(holder), share)
+        )
+        self._describe_tables()
+        self._position = Position(client, holder)
+        self._position.describe = _describer(self)
+        self._stepper = Stepper(
+            self._link,
+            self._catalog,
+            self._position,
+            self._cluster_state,
+            self._groups,
+            share,
+            clip_norm,
+            local_gradients,
+        )
+        self._start(resume, share)
+
+    def _start(self, resume: Resume, share: bool) -> None:
+        client, link, position = self.client, self._link, self._position
+        names = [name for group in self._groups for name in group.names]
+        self._replace_earlier(names)
+        attendance = Attendance(
+            client, names, share, phase=max(link.phases[name] for name in names)
+        )
+        under_way = attendance.enter()
+        self._closer = weakref.finalize(
+            self, _close, weakref.ref(self), attendance, self._stepper, writer := _writer(self)
+        )
+        client._writers.append(writer)
+        try:
+            link.shared = share or (client.trainers or 1) > 1
+            follows = under_way or (bool(client.rank) and (client.trainers or 1) > 1)
+            if follows and not under_way and self._stepper.in_sync:
+                attendance.await_ready()
+            self._catalog.await_existing(
+                0 if under_way and not share else GATHER_SECONDS
+            ) if follows and not share else self._catalog.refresh()
+            if position.holder in self._catalog.existing:
+                position.read(self._stepper.in_sync)
+            if follows:
+                self._follow(resume, share)
+            else:
+                fresh = _torch_start.start_run(
+                    link, self._catalog, self._groups, position, resume, share
+                )
+                self._cluster_state.reset(fresh)
+            self._restore_rates()
+            link.phases.update(names)
+            for store in link.stores:
+                store.loaded = store.loaded_with_model = False
+                store.attended, store.shared = True, link.shared
+            link.move_to_shared_memory(slot for group in self._groups for slot in group.slots)
+            self._stepper.begin()
+            attendance.announce_ready()
+        except BaseException:
+            self._closer()
+            raise
+        _open.add(self)
+
+    def _follow(self, resume: Resume, share: bool) -> None:
+        """Takes the tensors as another process has prepared them."""
+        self._catalog.check_same(
+            self._groups, settings_too=not rejoins() and (share or self._stepper.in_sync)
+        )
+        if share:
+            self._catalog.match(self._groups)
+        for store in self._link.stores:
+            store.drop_local()
+        _torch_start.take_cluster_values(
+            self._link,
+            self._position,
+            doubts=resume is None and not (share or rejoins()) and self._position.steps > 0,
+        )
+        if rejoins() or share:
+            self.client._log(
+                f"joining job {self.client.job!r} at step {self._position.steps}, with the weights on the cluster"
+            )
+
+    def _replace_earlier(self, names: list[str]) -> None:
+        """A parameter has one state on the cluster, so an earlier optimizer of the same ones ends here."""
+        parameters = {id(parameter) for group in self.param_groups for parameter in group["params"]}
+        if any(
+            other._link is not self._link and other._position.holder in names for other in _open
+        ):
+            gc.collect()  # One that is no longer in use leaves its tensors when it is collected.
+        for other in list(_open):
+            if other._link is self._link and any(
+                id(p) in parameters for group in other.param_groups for p in group["params"]
+            ):
+                other.close()
+
+    def _describe_tables(self) -> None:
+        for module in find_tables(self._model):
+            if module.client is not self.client:
+                raise UnsupportedError(
+                    f"the table {module.name!r} is a copy, or has another client than the optimizer. Build the model with "
+                    "this client, and give it the other's state_dict"
+                )
+            if (
+                module.optimizer is not None
+                and self._catalog.tables.setdefault(module.name, module.table) != module.table
+            ):
+                raise UnsupportedError(
+                    f"two modules define the table {module.name!r} in different ways. Give both the same arguments"
+                )
+
+    def _restore_rates(self) -> None:
+        for index, configured, rate in self._position.facts.get("rates", []):
+            if index < len(self.param_groups) and self.param_groups[index]["lr"] == configured:
+                self.param_groups[index]["lr"] = rate
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Creates or attaches to more of the model's parameters."""
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError("parameters must be in an ordered collection, not in a set")
-        parameters = [
-            p[1] if isinstance(p, tuple) else p
-            for p in ([given] if isinstance(given, Tensor) else given)
+        items = [given] if isinstance(given, Tensor) else list(given)
+        parameters = [item[1] if isinstance(item, tuple) else item for item in items]
+        if self._held_back is None:
+            self._catalog.refresh()
+            ModelLink.of(self.client, self._model, self._prefix, self._catalog.existing)
+            self._describe_tables()
+        slots = {id(slot.tensor): slot for slot in self._link.slots if not slot.is_buffer}
+        modules = {id(module.weight): module for module in find_tables(self._model)}
+        if not all(id(parameter) in slots or id(parameter) in modules for parameter in parameters):
+            raise ValueError(
+                "a parameter is not one of the model's, and so has no name. Register it in the model first"
+            )
+        first = len(self._groups)
+        settings = {key: value for key, value in param_group.items() if key != "params"}
+        dense = [
+            item
+            for item, parameter in zip(items, parameters, strict=True)
+            if id(parameter) in slots
         ]
-        if not all(parameter in self._names for parameter in parameters):
-            raise ValueError("a parameter is not one of the model's, and so has no name")
-        dense = [parameter for parameter in parameters if parameter not in self._tables]
         if dense:
-            changes = {key: param_group[key] for key in self.defaults if key in param_group}
-            config = self._config.replace(**changes)
-            self._add_group(param_group | {"params": dense}, config.arguments)
-            self._create(dense, config)
-        for table in (
-            self._tables[parameter] for parameter in parameters if parameter in self._tables
-        ):
-            if table.optimizer is None:
-                continue
-            if table.client is not self.client:
-                raise ValueError(f"the table {table.name!r} has another client than the optimizer")
-            group = {"params": [table.weight], "lr": table.optimizer.arguments["lr"]}
-            if not dense and "lr" in param_group:
-                group["lr"] = param_group["lr"]
-            if self._held_back is None:
-                self._add_group(group, {})
-            else:
-                self._held_back.append(group)
-        if dense and self._held_back is None:
-            self._pull(dense)
+            own = [slots[id(parameter)] for parameter in parameters if id(parameter) in slots]
+            self._append(
+                settings | {"params": dense}, Group(config_of(settings, self._config), own)
+            )
+        for item, parameter in zip(items, parameters, strict=True):
+            if (
+                isinstance(parameter, TableWeight)
+                and (config := modules[id(parameter)].optimizer) is not None
+            ):
+                group = Group(
+                    config_of(settings, config), table=parameter, own=config, implied=bool(dense)
+                )
+                entry = defaults_of(config) | settings | {"params": [item]}
+                if dense and self._held_back is not None:
+                    self._held_back.append((entry, group))
+                else:
+                    self._append(entry, group)
+        self._given.append(parameters)
+        if self._held_back is None:
+            self._catalog.match(self._groups[first:])
+            self._link.pull(slot for slot in self._link.slots if slot.checksum is None)
+            self._stepper.begin()
 
-    def _add_group(self, group: dict[str, Any], settings: dict[str, Any]) -> None:
-        super().add_param_group(group)
-        table = self._tables.get(group["params"][0])
-        self._settings.append(
-            {"lr": table.optimizer.arguments["lr"]} if table and table.optimizer else settings
-        )
-
-    def _default_mode(self, name: str) -> Mode:
+    def _append(self, entry: dict[str, Any], group: Group) -> None:
+        # A table's group has the keys of its own kind of optimizer alone.
+        defaults, self.defaults = self.defaults, self.defaults if group.table is None else {}
         try:
-            mode = self.client.describe(name).mode
-        except NotFoundError:
-            return Mode() if self.client.trainers is None else Sync()
-        if (self.client.trainers or 1) > 1 and mode.get("kind", "ASYNC") == "ASYNC":
-            raise AlreadyExistsError(
-                f"{name!r} exists and is asynchronous, so the {self.client.trainers} trainers would not "
-                "step in sync. Give mode=paramd.Async() to go on that way. To start afresh, use "
-                "another job, or `paramctl rm --all`"
-            )
-        return mode
+            super().add_param_group(entry)
+        finally:
+            self.defaults = defaults
+        # Schedulers that cycle the momentum expect it in every group.
+        entry |= {
+            key: defaults[key]
+            for key in ("betas", "momentum")
+            if key in defaults and key not in entry
+        }
+        self._groups.append(group)
+        for parameter, name in zip(entry["params"], group.names, strict=True):
+            self._cluster_state.add(parameter, name, group)
 
-    def _create(self, parameters: list[Tensor], config: OptimizerConfig) -> None:
-        if self._mode is None:
-            self._mode = self._default_mode(self._names[parameters[0]][0])
-        tensors: list[Parameter | Alias] = []
-        for parameter in parameters:
-            first, *others = self._names[parameter]
-            tensors.append(
-                created := Parameter(first, parameter, optimizer=config, mode=self._mode)
-            )
-            tensors += [Alias(name, created) for name in others]
-            self._versions[parameter] = parameter._version
-        self.client.create_all(tensors)
+    @property
+    def state(self) -> ClusterState:  # type: ignore[override]
+        return self._cluster_state
 
-    def _read_record(self) -> None:
-        if saved := self.client.record(self._holder):
-            self.steps, self.record = json.loads(saved)
-        elif (info := self.client.describe(self._holder)).mode.get("kind") == "SYNC":
-            self.steps = info.step
+    @state.setter
+    def state(self, states: dict[Tensor, Any]) -> None:
+        if states is not self._cluster_state and self._held_back is None:
+            self._cluster_state.clear()
+            self._cluster_state.update(states)
 
-    def _pull(self, parameters: Iterable[Tensor]) -> None:
-        out = {self._names[parameter][0]: parameter for parameter in parameters}
-        self.client.pull_all(list(out), out=out)
-        self._versions.update((parameter, parameter._version) for parameter in out.values())
+    @property
+    def steps(self) -> int:
+        """The steps of the run over all its starts. In a synchronous mode all ranks agree on it."""
+        return self._settled_position().steps
+
+    @property
+    def record(self) -> Any:
+        """What this rank's last `step` was given as `record`."""
+        return self._settled_position().record
+
+    def _settled_position(self) -> Position:
+        if self._link.undecided:
+            raise self._link.undecided
+        return self._position
 
     def pull(self) -> None:
-        """Gives the model the cluster's present weights and buffers, as after a restore."""
-        self._pull(list(self._versions))
-        self._buffers.pull()
+        """Gives the model the cluster's present weights and buffers, in place of any edits."""
+        self._link.pull(self._link.slots)
+        self._link.undecided = None
+        self._cluster_state.forget()
+        for store in self._link.stores:
+            store.drop_local()
 
     def resume(self, scheduler: LRScheduler, steps: int | None = None) -> None:
-        """Brings a new scheduler to where it stood: on by `steps`, or else by one for each step taken."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
-            for _ in range(self.steps if steps is None else steps):
-                scheduler.step()
+        """Brings a new scheduler to where it stood, or on by `steps`, and from now on saves where it stands.
 
-    def _rate(self, group: dict[str, Any], settings: dict[str, Any]) -> float | None:
-        """None leaves the rate to the cluster, where an operator can set it."""
-        for key, value in settings.items():
-            if key != "lr" and group[key] != value:
-                raise InvalidArgumentError(
-                    f"{key} has changed from {value} to {group[key]}, but only lr can change. "
-                    "Give OneCycleLR and CyclicLR cycle_momentum=False"
-                )
-        return (
-            float(group["lr"]) if "initial_lr" in group or group["lr"] != settings["lr"] else None
-        )
-
-    def _gradient(self, parameter: Tensor) -> Tensor | tuple[Any, Tensor] | None:
-        if getattr(self, "found_inf", False):
-            return None
-        table = self._tables.get(parameter)
-        pending = table._pending() if table else None
-        gradient = pending and pending[1] if table else parameter.grad
-        if gradient is None:
-            return None
-        if (scale := getattr(self, "grad_scale", None)) is not None:
-            gradient.div_(scale.to(gradient.device))
-        if table and pending:
-            table._sent = True
-            return pending
-        return gradient
+        Call it on every start, for each scheduler in the same order.
+        """
+        self._settled_position().resume(scheduler, steps)
 
     def step(
         self, closure: Callable[[], float] | None = None, *, record: Any = None, samples: int = 1
@@ -227,100 +343,182 @@ class Optimizer(torch.optim.Optimizer):
                 with the step, and is the `record` of this rank's optimizer when that starts again.
             samples: how many samples the gradients come from.
         """
+        if not self._closer.alive:
+            raise UnsupportedError(
+                "this optimizer has been closed, or a newer one has its parameters. A parameter has one optimizer at a time"
+            )
+        if len(self.param_groups) != len(self._groups):
+            raise UnsupportedError(
+                "param_groups has been changed by hand; use add_param_group, or create a new optimizer"
+            )
+        self._settled_position()
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        gradients: dict[str, Any] = {self._holder: None}
-        rates: dict[str, float] = {}
-        out: dict[str, Tensor] = {}
-        for group, settings in zip(self.param_groups, self._settings, strict=True):
-            rate = self._rate(group, settings)
-            for parameter in group["params"]:
-                if not parameter.requires_grad and parameter.grad is None:
-                    continue
-                name = self._names[parameter][0]
-                gradients[name] = self._gradient(parameter)
-                if rate is not None:
-                    rates[name] = rate
-                if parameter in self._versions:
-                    out[name] = parameter
-        edited = {
-            self._names[p][0]: p for p, version in self._versions.items() if p._version != version
-        }
-        saved = json.dumps([self.steps + 1, record]).encode()
+        scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         try:
-            if edited:
-                self.client.assign(edited)
-            self.client.push_pull(
-                gradients, out=out, pull=list(out), lr=rates, samples=samples, record=saved
+            self.grad_norm = self._stepper.step(
+                self.param_groups, self._config, record, samples, scale, overflow
             )
-            self.steps, self.record = self.steps + 1, record
-            self._buffers.push()
         except (RestoredError, DataLossError) as error:
             logger.warning("training goes on with the cluster's weights: %s", error)
-            self._recover(error)
-        finally:
-            self._versions = {parameter: parameter._version for parameter in self._versions}
+            self._take_restored()
+            if any(self.client.describe(store.name).lost for store in self._link.stores):
+                raise
         return loss
 
-    def _recover(self, error: Exception) -> None:
+    def _take_restored(self) -> None:
         self.pull()
-        for table in self._tables.values():
-            if self.client.describe(table.name).lost:
-                raise error
-        self._read_record()
+        self._position.read(self._stepper.in_sync)
+        self._stepper.begin()
 
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the state in the layout of `torch.optim`. That of a table also has its `ids`."""
+        self._cluster_state.read_all()
+        return super().state_dict()
 
-def _move_to_shared_memory(parameters: list[Tensor]) -> None:
-    """Lets shards on this host write new weights straight into the model."""
-    movable = [
-        p
-        for p in parameters
-        if p.is_cpu
-        and p.is_contiguous()
-        and p.dtype in (torch.float32, torch.float64)
-        # Not one that is a view, or that other processes share already.
-        and p.untyped_storage().nbytes() == p.nbytes
-        and not p.untyped_storage().is_shared()
-    ]
-    for parameter, array in zip(movable, shared_arrays(movable), strict=True):
-        parameter.data = torch.from_numpy(array).copy_(parameter.detach())
-
-
-class _Buffers:
-    """A model's buffers, such as batch-norm statistics. As under DistributedDataParallel, rank 0's count."""
-
-    def __init__(self, client: Client, model: torch.nn.Module, prefix: str) -> None:
-        self._client = client
-        saved = model.state_dict().keys()
-        # By owner, because moving a model, or assigning to a buffer, replaces the tensor.
-        self._places = {
-            prefix + name: (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
-            for name, _ in model.named_buffers()
-            if name in saved
-        }
-        self._sent: dict[str, Tensor] = {}
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return {name: getattr(*place) for name, place in self._places.items()}
-
-    def create(self) -> None:
-        self._client.create_all(Parameter(name, tensor) for name, tensor in self._tensors().items())
-
-    def pull(self) -> None:
-        tensors = self._tensors()
-        self._client.pull_all(list(tensors), out=tensors)
-        self._sent = {name: tensor.clone() for name, tensor in tensors.items()}
-
-    def push(self) -> None:
-        if self._client.rank:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Replaces the cluster's state with one of this class or of `torch.optim`, or restores a `checkpoint`."""
+        if "snapshot" in state_dict:
+            self._restore(state_dict)
             return
-        changed = {
-            name: tensor.clone()
-            for name, tensor in self._tensors().items()
-            if not torch.equal(tensor, self._sent[name].to(tensor))
+
+        def prepare(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+            saved = regroup(saved, self._given, self.param_groups)
+            return saved | {"state": {key: _Uncast(state) for key, state in saved["state"].items()}}
+
+        # It comes after the user's own hooks.
+        with self.register_load_state_dict_pre_hook(prepare):
+            super().load_state_dict(state_dict)
+
+    def __setstate__(self, loaded: dict[str, Any]) -> None:
+        states = {parameter: uncast.state for parameter, uncast in loaded["state"].items()}
+        for entry, group in zip(loaded["param_groups"], self._groups, strict=True):
+            group.check_loaded(entry)
+            for parameter in entry["params"]:
+                self._cluster_state.check(parameter, states.get(parameter, {}))
+        self._take_groups(loaded["param_groups"])
+        for entry in self.param_groups:
+            self._cluster_state.update(
+                {parameter: states.get(parameter, {}) for parameter in entry["params"]}
+            )
+        self._link.undecided = None
+        if self._cluster_state.changed():
+            counts = [int(state["step"]) for state in states.values() if "step" in state]
+            self._position.start_era(
+                max(counts, default=self._position.steps if "sgd" in self._config else 0)
+            )
+        # Among several ranks it waits for the next step, when none of them is still reading.
+        if not self._link.shared:
+            self._stepper.send_changes(self.param_groups)
+            self._position.write()
+
+    def _take_groups(self, entries: list[dict[str, Any]]) -> None:
+        self.param_groups = [
+            defaults_of(group.config) | entry
+            for group, entry in zip(self._groups, entries, strict=True)
+        ]
+
+    def checkpoint(self, name: str) -> dict[str, Any]:
+        """Saves a snapshot of the job, in place of any of that name, and returns a small dict that refers to it.
+
+        `load_state_dict` restores from that dict the weights, the state and the position, on any size of table.
+        """
+        snapshot = self.client.save_snapshot(name, replace=True)
+        groups = [
+            {key: value for key, value in entry.items() if key != "params"}
+            for entry in self.param_groups
+        ]
+        return {
+            "snapshot": name,
+            "time": snapshot.time.isoformat(),
+            "state": {},
+            "param_groups": groups,
         }
-        if changed:
-            self._client.assign(changed)
-            self._sent.update(changed)
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        client, name, holder = self.client, checkpoint["snapshot"], self._position.holder
+        if (name, checkpoint["time"]) not in (
+            (found.name, found.time.isoformat()) for found in client.list_snapshots()
+        ):
+            raise NotFoundError(
+                f"the checkpoint refers to the snapshot {name!r} of {checkpoint['time']}, which job {client.job!r} does not have. "
+                "If it is in another job or cluster, use copy_snapshot there and restore_from here"
+            )
+        before = client.describe(holder).origin
+        self._stepper.await_other_ranks()
+        if client.rank and self._link.shared:
+            deadline = time.monotonic() + 600
+            while client.describe(holder).origin == before:
+                if time.monotonic() > deadline:
+                    raise UnsupportedError(
+                        "only rank 0 restores a checkpoint, and it has not. Load it there too"
+                    )
+                time.sleep(0.02)
+        else:
+            for prefix in dict.fromkeys(
+                [self._prefix, *(store.name for store in self._link.stores if self._prefix)]
+            ):
+                client.restore(name, prefix=prefix)
+        self._take_groups(
+            [
+                saved | {"params": entry["params"]}
+                for saved, entry in zip(checkpoint["param_groups"], self.param_groups, strict=True)
+            ]
+        )
+        self._take_restored()
+
+    def close(self) -> None:
+        """Sends any edits, and leaves the tensors to another run. It also happens at exit."""
+        self._closer()
+        _open.discard(self)
+
+    def __getstate__(self) -> NoReturn:
+        raise UnsupportedError(
+            "an optimizer of paramd cannot be pickled or copied. Save its state_dict() instead"
+        )
+
+
+def _describer(optimizer: Optimizer) -> Callable[[], dict[str, Any]]:
+    """A scheduler keeps the position alive, and that must not keep the optimizer."""
+    own, link = weakref.ref(optimizer), optimizer._link
+    model = _torch_start.fingerprint(link)
+
+    def describe() -> dict[str, Any]:
+        rates = []
+        if (alive := own()) is not None:
+            for index, (entry, group) in enumerate(
+                zip(alive.param_groups, alive._groups, strict=True)
+            ):
+                if "initial_lr" not in entry and (rate := group.rate(entry)) is not None:
+                    rates.append([index, group.config.arguments["lr"], rate])
+        return {"model": model, "rates": rates}
+
+    return describe
+
+
+def _writer(optimizer: Optimizer) -> Callable[[], None]:
+    own = weakref.ref(optimizer)
+
+    def write() -> None:
+        if (alive := own()) is not None and alive._link.undecided is None:
+            alive._stepper.send_changes(alive.param_groups)
+            alive._position.write_changes()
+
+    return write
+
+
+def _close(
+    own: "weakref.ref[Optimizer]",
+    attendance: Attendance,
+    stepper: Stepper,
+    writer: Callable[[], None],
+) -> None:
+    try:
+        if own() in _open and stepper.client._usable:
+            writer()
+    finally:
+        stepper.client._writers.remove(writer)
+        stepper.end()
+        attendance.leave()
