@@ -11,6 +11,19 @@ namespace paramd {
 
 using internal::Worker;
 
+namespace {
+
+// What the client remembers of a tensor may be from before an alteration or a restore.
+absl::StatusOr<Spec> PresentSpec(internal::Session& session, const std::string& name) {
+  const absl::Time deadline = session.Deadline();
+  ASSIGN_OR_RETURN(const internal::Handles handles, session.Resolve({name}, deadline));
+  ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> infos,
+                   session.Describe({handles[0]->spec.name()}, deadline));
+  return Spec::Create(infos.at(0).definition());
+}
+
+}  // namespace
+
 Client::Client(std::unique_ptr<Parts> parts) : parts_(parts.release()) {}
 
 // A child shares its parent's sockets, and has none of its threads.
@@ -113,21 +126,15 @@ absl::Status Client::Alter(absl::Span<const v1::Alteration> alterations) {
 }
 
 absl::StatusOr<size_t> Client::StateSize(const std::string& name) {
-  RETURN_IF_ERROR(session().FollowAlterations({name}, session().Deadline()).status());
-  ASSIGN_OR_RETURN(const internal::Handles handles,
-                   session().Resolve({name}, session().Deadline()));
-  const Spec& spec = handles[0]->spec;
+  ASSIGN_OR_RETURN(const Spec spec, PresentSpec(session(), name));
   return spec.StoredBytes(spec.layout.is_table() ? spec.layout.dim : spec.layout.elements) /
          spec.layout.element_bytes;
 }
 
 absl::StatusOr<std::vector<std::string>> Client::StateNames(const std::string& name) {
-  RETURN_IF_ERROR(session().FollowAlterations({name}, session().Deadline()).status());
-  ASSIGN_OR_RETURN(const internal::Handles handles,
-                   session().Resolve({name}, session().Deadline()));
+  ASSIGN_OR_RETURN(const Spec spec, PresentSpec(session(), name));
   std::vector<std::string> names;
-  for (const Rule::State& state : handles[0]->spec.optimizer.states())
-    names.emplace_back(state.name);
+  for (const Rule::State& state : spec.optimizer.states()) names.emplace_back(state.name);
   return names;
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -50,6 +51,28 @@ absl::StatusOr<v1::Alteration> AlterationOf(const Context& context) {
   }
   if (context.expire_after) alteration.set_expire_after(*context.expire_after);
   return alteration;
+}
+
+// Asks first if the alteration drops optimizer state, or can make stored rows expire at once.
+absl::Status ConfirmLosses(Context& context, Client& client, const v1::Alteration& alteration) {
+  ASSIGN_OR_RETURN(v1::TensorInfo info, client.Describe(context.name));
+  if (const std::string shared = info.definition().shares(); !shared.empty()) {
+    ASSIGN_OR_RETURN(info, client.Describe(shared));
+  }
+  ASSIGN_OR_RETURN(const Spec from, Spec::Create(info.definition()));
+  ASSIGN_OR_RETURN(const Spec to, from.Altered(alteration));
+  std::vector<std::string> losses;
+  for (const Rule::State& state : from.optimizer.states()) {
+    const bool kept = from.optimizer.granule() == to.optimizer.granule() &&
+                      std::ranges::count(to.optimizer.states(), state.name, &Rule::State::name) > 0;
+    if (!kept && info.step() > 0) losses.push_back(absl::StrCat("its ", state.name));
+  }
+  const uint64_t expiry = to.definition.expire_after();
+  if (expiry > 0 && expiry < from.definition.expire_after() && info.rows() > 0)
+    losses.push_back(absl::StrCat("the rows not written in the last ", Counted(expiry, "step")));
+  if (losses.empty()) return absl::OkStatus();
+  return context.Confirm(absl::StrFormat("Change %s, and drop %s?", Quoted(context.name),
+                                         absl::StrJoin(losses, " and ")));
 }
 
 }  // namespace
@@ -133,6 +156,7 @@ absl::Status SetDefinition(Context& context) {
   if (alters) {
     ASSIGN_OR_RETURN(const v1::Alteration alteration, AlterationOf(context));
     ASSIGN_OR_RETURN(Client* const client, context.client());
+    RETURN_IF_ERROR(ConfirmLosses(context, *client, alteration));
     RETURN_IF_ERROR(client->Alter({alteration}));
   }
   if (!context.lr) return ShowTensor(context);

@@ -1,5 +1,6 @@
 // The verbs that read and write a tensor's values.
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -50,6 +51,9 @@ absl::Status FlushOutput() {
 absl::Status ParseRow(std::string_view line, size_t length, RowBatch& rows) {
   const std::vector<std::string_view> words =
       absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  if (words.size() == 1)
+    return absl::InvalidArgumentError(
+        "it needs an id and values, with spaces or tabs between them");
   ASSIGN_OR_RETURN(rows.ids.emplace_back(), ParseWhole(words[0]));
   if (words.size() != 1 + length) {
     return absl::InvalidArgumentError(
@@ -164,6 +168,8 @@ absl::Status DeleteRows(Context& context) {
   if (context.names.size() != 1)
     return absl::InvalidArgumentError("--ids goes with the name of one table");
   const std::string& name = context.names[0];
+  std::ranges::sort(context.ids);
+  context.ids.erase(std::ranges::unique(context.ids).begin(), context.ids.end());
   ASSIGN_OR_RETURN(Client* const client, context.client());
   ASSIGN_OR_RETURN(const std::vector<bool> present, client->Contains(name, context.ids));
   const size_t stored = std::ranges::count(present, true);

@@ -338,6 +338,14 @@ absl::Status Courier::FinishPending(Lane& lane, absl::Time deadline) {
   if (absl::IsOutOfRange(status))
     return absl::FailedPreconditionError(
         "an earlier push, which had timed out, is dropped: the job has forgotten this trainer");
+  if (absl::IsAborted(status)) {
+    // It was packed for the old definition, and the caller's arrays are no longer at hand.
+    std::vector<std::string_view> names;
+    for (const auto& handle : pending_tensors_) names.push_back(handle->spec.name());
+    if (session_.FollowAlterations(names, deadline).value_or(false))
+      return absl::FailedPreconditionError(
+          "an earlier push, which had timed out, is dropped: a tensor of it has been altered");
+  }
   return Within("an earlier push, which had timed out", status);
 }
 
@@ -426,7 +434,7 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
     absl::Status status = SendOnce(push, caller, deadline, delivery);
     const auto [sent, unread, sequence] = delivery;
     if (absl::IsOutOfRange(status)) continue;  // As a new trainer.
-    if (absl::IsAborted(status)) {
+    if (absl::IsAborted(status) && sent) {
       std::vector<std::string_view> names = NamesOf(push.inputs);
       std::ranges::copy(NamesOf(push.outputs), std::back_inserter(names));
       ASSIGN_OR_RETURN(const bool only_altered, session_.FollowAlterations(names, deadline));

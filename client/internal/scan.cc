@@ -58,15 +58,10 @@ absl::Status PullRows(Courier& courier, const std::string& table, size_t row_byt
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<RowBatch> ScanNext(Session& session, Courier& courier, const std::string& table,
-                                  ScanCursor& cursor, const ScanOptions& options) {
-  const absl::Time deadline = session.Deadline();
-  ASSIGN_OR_RETURN(const Handles handles, session.Resolve({table}, deadline));
-  ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> infos,
-                   session.Describe({handles[0]->spec.name()}, deadline));
-  const v1::TensorInfo& info = infos.at(0);
+absl::StatusOr<RowBatch> NextBatch(Session& session, Courier& courier, const v1::TensorInfo& info,
+                                   ScanCursor& cursor, const ScanOptions& options,
+                                   absl::Time deadline) {
+  const std::string& table = info.definition().name();
   ASSIGN_OR_RETURN(const Spec spec, Spec::Create(info.definition()));
   if (!spec.layout.is_table())
     return absl::InvalidArgumentError(
@@ -102,6 +97,25 @@ absl::StatusOr<RowBatch> ScanNext(Session& session, Courier& courier, const std:
     }
   }
   cursor = {.done = position == kScanPositions, .origin = info.origin(), .position = position};
+  return batch;
+}
+
+}  // namespace
+
+absl::StatusOr<RowBatch> ScanNext(Session& session, Courier& courier, const std::string& table,
+                                  ScanCursor& cursor, const ScanOptions& options) {
+  const absl::Time deadline = session.Deadline();
+  ASSIGN_OR_RETURN(const Handles handles, session.Resolve({table}, deadline));
+  absl::StatusOr<RowBatch> batch;
+  // A batch that an alteration has made fail is read again, under the new generation.
+  for (uint64_t tried = 0; !batch.ok();) {
+    ASSIGN_OR_RETURN(const std::vector<v1::TensorInfo> infos,
+                     session.Describe({handles[0]->spec.name()}, deadline));
+    const v1::TensorInfo& info = infos.at(0);
+    if (std::exchange(tried, info.generation()) == info.generation()) break;
+    batch = NextBatch(session, courier, info, cursor, options, deadline);
+    if (!absl::IsAborted(batch.status()) && !absl::IsInvalidArgument(batch.status())) break;
+  }
   return batch;
 }
 

@@ -74,8 +74,14 @@ void EvenCounts(const Answers& drained, Request::Act& act) {
   for (const v1::PeerResponse& answer : drained)
     jobs.insert(answer.recounted().begin(), answer.recounted().end());
   if (jobs.empty()) return;
+  std::map<std::pair<std::string_view, std::string_view>, uint64_t> origins;
+  for (const v1::CatalogEntry& entry : act.adopt().ledger().tensors())
+    origins[{entry.job(), entry.definition().name()}] = entry.origin();
   for (v1::TensorState& counts : MergeTensors(drained)) {
-    if (jobs.contains(counts.job())) *act.add_counts() = std::move(counts);
+    // A tensor that this very cut restores takes the counts of its snapshot.
+    const auto origin = origins.find({counts.job(), counts.info().definition().name()});
+    const bool restored = origin != origins.end() && origin->second > counts.info().generation();
+    if (jobs.contains(counts.job()) && !restored) *act.add_counts() = std::move(counts);
   }
 }
 

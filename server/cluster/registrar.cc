@@ -209,8 +209,9 @@ absl::Status Registrar::Remove(const std::string& job, const v1::RemoveRequest& 
     std::set<std::string_view> names;
     for (const auto& [name, generation] : wanted) {
       const absl::StatusOr<v1::TensorInfo> info = Describe(job, name);
-      const bool gone =
-          info.ok() ? info->generation() != generation : absl::IsNotFound(info.status());
+      // An alteration gives a tensor a new generation, and leaves it the one that was meant.
+      const bool gone = info.ok() ? generation < info->origin() || generation > info->generation()
+                                  : absl::IsNotFound(info.status());
       if (generation != 0 && gone) continue;
       RETURN_IF_ERROR(info.status());
       names.insert(name);

@@ -49,8 +49,7 @@ absl::Status CheckRoom(const Renewed& renewed, const v1::PeerResponse& shard) {
   if (needed <= shard.free_bytes()) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrFormat("to convert the tensors needs %s on a shard that has %s free; raise "
-                      "--max-memory or the job's "
-                      "--quota, or use more shards",
+                      "--max-memory or the job's --quota, or use more shards",
                       HumanBytes(needed), HumanBytes(shard.free_bytes())));
 }
 
@@ -59,6 +58,22 @@ absl::Status CheckNoOpenRound(const Renewed& renewed, const Job& job) {
     if (renewed.contains(entry.generation) && entry.team != nullptr && entry.team->has_offers())
       return absl::UnavailableError(
           absl::StrCat(Quoted(entry.name()), " has gradients in an open round"));
+  }
+  return absl::OkStatus();
+}
+
+// The rest of a push would no longer find its tensors. Only a trainer that seems to have died is
+// not waited for.
+absl::Status CheckNoOpenPush(const Answers& drained, Job& job) {
+  constexpr double kDeadSeconds = 30;
+  const TrainerIds unfinished = Unfinished(drained);
+  if (unfinished.empty()) return absl::OkStatus();
+  v1::ShardStatus status;
+  job.DescribeTrainers(status);
+  for (const v1::TrainerStatus& trainer : status.trainers()) {
+    if (unfinished.contains(trainer.trainer()) && trainer.silent_seconds() < kDeadSeconds)
+      return absl::UnavailableError(
+          absl::StrCat("a push of ", Quoted(trainer.name()), " is not yet whole on every shard"));
   }
   return absl::OkStatus();
 }
@@ -102,6 +117,7 @@ absl::Status Registrar::Alter(const std::string& job, const v1::AlterRequest& re
           absl::StrCat("the catalog would pass ", HumanBytes(kMaxCatalogBytes)));
     const auto decide = [&](const Answers& drained) -> absl::StatusOr<v1::PeerRequest::Act> {
       RETURN_IF_ERROR(CheckNoOpenRound(renewed, shard_.job(job)));
+      if (!renewed.empty()) RETURN_IF_ERROR(CheckNoOpenPush(drained, shard_.job(job)));
       for (const v1::PeerResponse& shard : drained) RETURN_IF_ERROR(CheckRoom(renewed, shard));
       return std::move(act);
     };

@@ -56,6 +56,13 @@ void ListTrainers(const Answers& drained, v1::Manifest& manifest) {
   for (auto& [id, trainer] : trainers) *manifest.add_trainers() = std::move(trainer);
 }
 
+// Unlike its generation, this names a tensor through its alterations. Any restore changes it.
+uint64_t LatestOrigin(const v1::CatalogEntry& entry) {
+  uint64_t latest = entry.origin();
+  for (const auto& [shard, origin] : entry.shard_origins()) latest = std::max(latest, origin);
+  return latest;
+}
+
 }  // namespace
 
 struct Snapshots::Pending {
@@ -63,7 +70,8 @@ struct Snapshots::Pending {
   uint64_t cut = 0;
   uint64_t settlings = 0;
   uint64_t ledger_version = 0;
-  std::set<uint64_t> generations;
+  // The LatestOrigin of each of its tensors.
+  std::set<uint64_t> origins;
   // The id of its namesake, which goes with the same change of the ledger.
   uint64_t replaces = 0;
 };
@@ -138,11 +146,12 @@ absl::Status Snapshots::CutForSave(Pending& pending) {
       if (info.lost() && !manifest.automatic()) return Lost(info.definition().name());
       if (info.lost()) manifest.add_lost(info.definition().name());
       manifest.set_step(std::max(manifest.step(), info.step()));
-      pending.generations.insert(info.generation());
     }
-
-    if (pending.generations.empty()) return NothingToSave(manifest.job());
-    manifest.set_tensors(pending.generations.size());
+    for (const v1::CatalogEntry& entry : coordinator_.ledger().tensors()) {
+      if (entry.job() == manifest.job()) pending.origins.insert(LatestOrigin(entry));
+    }
+    if (pending.origins.empty()) return NothingToSave(manifest.job());
+    manifest.set_tensors(pending.origins.size());
     manifest.set_unix_micros(absl::ToUnixMicros(absl::Now()));
     manifest.set_changes(Changes(drained)[manifest.job()]);
     ListTrainers(drained, manifest);
@@ -164,13 +173,13 @@ absl::Status Snapshots::AddToLedger(absl::Span<const Pending> saves) {
   for (const Pending& save : saves) {
     RETURN_IF_ERROR(CheckUnsettled(save.settlings));
     *next.add_snapshots() = save.manifest;
-    for (const uint64_t generation : save.generations) {
-      sources[generation].set_snapshot(save.manifest.id());
-      sources[generation].set_version(save.ledger_version);
+    for (const uint64_t origin : save.origins) {
+      sources[origin].set_snapshot(save.manifest.id());
+      sources[origin].set_version(save.ledger_version);
     }
   }
   for (v1::CatalogEntry& entry : *next.mutable_tensors()) {
-    if (const auto source = sources.find(entry.generation()); source != sources.end())
+    if (const auto source = sources.find(LatestOrigin(entry)); source != sources.end())
       AddSource(source->second, entry);
   }
   for (const Pending& save : saves) {

@@ -273,3 +273,54 @@ def test_an_import_repairs_a_lost_table_and_keeps_what_survived(client, cluster,
     np.testing.assert_allclose(client.pull("items", IDS), 0.99)
     assert set(client.pull("items", later).ravel()) == {np.float32(0.99), 1}
     assert ctl_json("show", "items")["step"] == 2
+
+
+def test_rows_are_listed_deleted_and_loaded_back_with_their_state(client, tmp_path):
+    digest = paramctl("digest").stdout
+    (whole := tmp_path / "whole").write_text(paramctl("scan", "items", "--state").stdout)
+    assert "5 0.99 0.99 1 1" in whole.read_text().splitlines()
+    assert {row["id"]: row["values"] for row in ctl_json("scan", "items")} == {
+        str(id_): [0.99, 0.99] for id_ in IDS
+    }
+    assert paramctl("rm", "items", "--ids", "5").returncode == 7
+    assert ctl_json("rm", "items", "--ids", f"5,5,6,{2**64 - 1}", "--yes")["rows"] == 2
+    assert paramctl("contains", "items", "--ids", "5,100").stdout == "5 no\n100 yes\n"
+    assert paramctl("get", "items", "--ids", "5,100", "--missing=-1").stdout == "-1 -1\n0.99 0.99\n"
+    assert "--step" in paramctl("load", "items", whole, "--yes").stderr
+    assert ctl_json("load", "items", whole, "--step", "1", "--yes")["rows"] == len(IDS)
+    assert paramctl("digest").stdout == digest
+
+
+def test_load_reads_a_file_as_people_save_it_or_names_the_line(client, tmp_path):
+    (file := tmp_path / "rows").write_bytes(b"\xef\xbb\xbf7\t1.5  -2E0 \r\n\r\n8 1e-45 +3")
+    assert ctl_json("load", "items", file, "--yes")["rows"] == 2
+    assert paramctl("get", "items", "--ids", "7,8").stdout == "1.5 -2\n1e-45 3\n"
+    for line in ("9 1,5 2", "9 1", "9,1,2", "id a b", "9 1e39 0"):
+        file.write_text(f"7 0 0\n{line}\n")
+        result = paramctl("load", "items", file, "--yes")
+        assert result.returncode == 2 and "line 2" in result.stderr
+    assert paramctl("get", "items", "--ids", "7").stdout == "1.5 -2\n"
+
+
+@pytest.mark.parametrize("ids", [["--ids", ""], ["--ids", ","], ["--ids="], ["--ids", "[]"]])
+def test_an_empty_list_of_ids_does_not_remove_the_table(client, ids):
+    assert paramctl("--yes", "rm", "items", *ids).returncode == 2
+    assert ctl_json("show", "items")["rows"] == len(IDS)
+
+
+def test_set_changes_the_definition_and_a_snapshot_replaces_its_namesake(client):
+    assert paramctl("snapshot", "save", "best").returncode == 0
+    changes = ["--optimizer", "adam { lr: 0.25 }", "--mode", "sync", "--expire-after", "9"]
+    refused = paramctl("set", "items", *changes)
+    assert refused.returncode == 7 and "drop its sum" in refused.stderr
+    shown = paramctl("set", "items", *changes, "--yes").stdout
+    assert all(text in shown for text in ("adam { lr: 0.25", "SYNC", "9 steps"))
+    assert paramctl("snapshot", "save", "best").returncode == 5
+    assert paramctl("snapshot", "save", "best", "--replace").returncode == 0
+    assert "SYNC" not in paramctl("set", "items", "--mode", "async").stdout
+    assert paramctl("snapshot", "restore", "best", "--yes").returncode == 0
+    assert paramctl("show", "items").stdout.count("SYNC") == 1
+    assert paramctl("get", "items", "--ids", "5").stdout == "0.99 0.99\n"
+    for wrong in (["--mode", "synch"], ["--optimizer", "adma {}"], []):
+        result = paramctl("set", "items", *wrong)
+        assert result.returncode == 2 and "".join(wrong[:1]) in result.stderr

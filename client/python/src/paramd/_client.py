@@ -393,6 +393,8 @@ class Client(Admin, Tables):
         The weights and the step count stay, and so does each array of state that both optimizers have.
         Other trainers go on undisturbed. `expire_after` and `init` are for a table.
         """
+        if expire_after is not None and expire_after < 0:
+            raise InvalidArgumentError(f"expire_after is {expire_after}; it must be 0 or more")
         changes = {"optimizer": optimizer, "mode": mode, "expire_after": expire_after, "init": init}
         self._alter({name: changes})
 

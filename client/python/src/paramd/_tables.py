@@ -61,4 +61,6 @@ class Tables:
 
     def assign_state(self, name: str, state: Any, step: int, *, ids: Any = None) -> None:
         """Sets what `pull_state` returns, and the step count, which all rows of a table share."""
+        if step < 0:
+            raise InvalidArgumentError(f"step is {step}; it must be 0 or more")
         self._connection.assign_state({name: state if ids is None else (ids, state)}, step)
