@@ -150,7 +150,7 @@ def test_the_optimizers_state_is_that_of_torch_optim_and_rolls_back(job, rule, a
         model.load_state_dict(saved[0])
         shown = copy.deepcopy(optimizer.state_dict())
         side.train(model, optimizer, 2)
-        optimizer.load_state_dict(fresh)
+        optimizer.load_state_dict(copy.deepcopy(fresh))
         side.train(model, optimizer, 2)
         return (
             without_ids(fresh["state"]),
@@ -216,7 +216,7 @@ def test_distributed_checkpoint_takes_no_step_and_gives_the_state(job):
         optimizer.zero_grad()
         saved = copy.deepcopy(distributed_checkpoint.get_optimizer_state_dict(model, optimizer))
         side.train(model, optimizer)
-        distributed_checkpoint.set_optimizer_state_dict(model, optimizer, saved)
+        distributed_checkpoint.set_optimizer_state_dict(model, optimizer, copy.deepcopy(saved))
         side.train(model, optimizer)
         return without_ids(saved["state"]), weights(model)
 

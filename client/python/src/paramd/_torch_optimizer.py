@@ -1,7 +1,6 @@
 """The optimizer that steps a model's parameters on the cluster."""
 
 import gc
-import time
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -10,17 +9,18 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
-from . import _torch_start
-from ._client import Client, rejoins
+from . import _torch_snapshot
+from ._client import Client
 from ._config import Mode, OptimizerConfig
-from ._errors import DataLossError, NotFoundError, RestoredError, UnsupportedError
+from ._errors import DataLossError, RestoredError, UnsupportedError
+from ._torch_catalog import Catalog, choose_mode
 from ._torch_groups import Group, config_of, defaults_of
 from ._torch_model import ModelLink, find_tables
 from ._torch_position import Position
-from ._torch_run import GATHER_SECONDS, Attendance
-from ._torch_start import Catalog, Resume
+from ._torch_run import Attendance
+from ._torch_start import Resume, Start
 from ._torch_state import ClusterState, regroup
-from ._torch_step import Stepper
+from ._torch_step import Entries, Stepper
 from ._torch_table import logger
 from ._torch_weight import TableWeight
 
@@ -98,6 +98,7 @@ class Optimizer(torch.optim.Optimizer):
         self.grad_norm: float | None = None
         self._model, self._config, self._prefix = model, optimizer, prefix
         self._groups: list[Group] = []
+        self._entries: Entries = []
         # The parameters of each group as the user has given it.
         self._given: list[list[Tensor]] = []
         # The groups of tables, until all that the constructor has been given are in.
@@ -112,18 +113,16 @@ class Optimizer(torch.optim.Optimizer):
         if not self._groups:
             raise ValueError("the optimizer has no parameters")
         holder = min(self._groups, key=lambda group: group.table is not None).names[0]
-        self._catalog = Catalog(
-            self._link, _torch_start.choose_mode(client, mode, existing.get(holder), share)
-        )
+        self._catalog = Catalog(self._link, choose_mode(client, mode, existing.get(holder), share))
         self._describe_tables()
         self._position = Position(client, holder)
-        self._position.describe = _describer(self)
         self._stepper = Stepper(
             self._link,
             self._catalog,
             self._position,
             self._cluster_state,
             self._groups,
+            self._entries,
             share,
             clip_norm,
             local_gradients,
@@ -131,34 +130,19 @@ class Optimizer(torch.optim.Optimizer):
         self._start(resume, share)
 
     def _start(self, resume: Resume, share: bool) -> None:
-        client, link, position = self.client, self._link, self._position
+        link = self._link
         names = [name for group in self._groups for name in group.names]
         self._replace_earlier(names)
         attendance = Attendance(
-            client, names, share, phase=max(link.phases[name] for name in names)
+            self.client, names, share, phase=max(link.phases[name] for name in names)
         )
         under_way = attendance.enter()
-        self._closer = weakref.finalize(
-            self, _close, weakref.ref(self), attendance, self._stepper, writer := _writer(self)
-        )
-        client._writers.append(writer)
+        self._closer = weakref.finalize(self, self._stepper.end, attendance.leave)
         try:
-            link.shared = share or (client.trainers or 1) > 1
-            follows = under_way or (bool(client.rank) and (client.trainers or 1) > 1)
-            if follows and not under_way and self._stepper.in_sync:
-                attendance.await_ready()
-            self._catalog.await_existing(
-                0 if under_way and not share else GATHER_SECONDS
-            ) if follows and not share else self._catalog.refresh()
-            if position.holder in self._catalog.existing:
-                position.read(self._stepper.in_sync)
-            if follows:
-                self._follow(resume, share)
-            else:
-                fresh = _torch_start.start_run(
-                    link, self._catalog, self._groups, position, resume, share
-                )
-                self._cluster_state.reset(fresh)
+            start = Start(link, self._catalog, self._groups, self._position, resume, share)
+            self._cluster_state.reset(
+                start.take_tensors(attendance, under_way, self._stepper.in_sync)
+            )
             self._restore_rates()
             link.phases.update(names)
             for store in link.stores:
@@ -171,25 +155,6 @@ class Optimizer(torch.optim.Optimizer):
             self._closer()
             raise
         _open.add(self)
-
-    def _follow(self, resume: Resume, share: bool) -> None:
-        """Takes the tensors as another process has prepared them."""
-        self._catalog.check_same(
-            self._groups, settings_too=not rejoins() and (share or self._stepper.in_sync)
-        )
-        if share:
-            self._catalog.match(self._groups)
-        for store in self._link.stores:
-            store.drop_local()
-        _torch_start.take_cluster_values(
-            self._link,
-            self._position,
-            doubts=resume is None and not (share or rejoins()) and self._position.steps > 0,
-        )
-        if rejoins() or share:
-            self.client._log(
-                f"joining job {self.client.job!r} at step {self._position.steps}, with the weights on the cluster"
-            )
 
     def _replace_earlier(self, names: list[str]) -> None:
         """A parameter has one state on the cluster, so an earlier optimizer of the same ones ends here."""
@@ -290,6 +255,15 @@ class Optimizer(torch.optim.Optimizer):
             self._cluster_state.add(parameter, name, group)
 
     @property
+    def param_groups(self) -> Entries:
+        """It stays one list, so that a last change reaches the cluster once the optimizer has gone."""
+        return self._entries
+
+    @param_groups.setter
+    def param_groups(self, entries: Entries) -> None:
+        self._entries[:] = entries
+
+    @property
     def state(self) -> ClusterState:  # type: ignore[override]
         return self._cluster_state
 
@@ -358,9 +332,7 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         try:
-            self.grad_norm = self._stepper.step(
-                self.param_groups, self._config, record, samples, scale, overflow
-            )
+            self.grad_norm = self._stepper.step(self._config, record, samples, scale, overflow)
         except (RestoredError, DataLossError) as error:
             logger.warning("training goes on with the cluster's weights: %s", error)
             self._take_restored()
@@ -411,7 +383,7 @@ class Optimizer(torch.optim.Optimizer):
             )
         # Among several ranks it waits for the next step, when none of them is still reading.
         if not self._link.shared:
-            self._stepper.send_changes(self.param_groups)
+            self._stepper.send_changes()
             self._position.write()
 
     def _take_groups(self, entries: list[dict[str, Any]]) -> None:
@@ -425,42 +397,16 @@ class Optimizer(torch.optim.Optimizer):
 
         `load_state_dict` restores from that dict the weights, the state and the position, on any size of table.
         """
-        snapshot = self.client.save_snapshot(name, replace=True)
-        groups = [
-            {key: value for key, value in entry.items() if key != "params"}
-            for entry in self.param_groups
-        ]
-        return {
-            "snapshot": name,
-            "time": snapshot.time.isoformat(),
-            "state": {},
-            "param_groups": groups,
-        }
+        return _torch_snapshot.save(self.client, name, self.param_groups)
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
-        client, name, holder = self.client, checkpoint["snapshot"], self._position.holder
-        if (name, checkpoint["time"]) not in (
-            (found.name, found.time.isoformat()) for found in client.list_snapshots()
-        ):
-            raise NotFoundError(
-                f"the checkpoint refers to the snapshot {name!r} of {checkpoint['time']}, which job {client.job!r} does not have. "
-                "If it is in another job or cluster, use copy_snapshot there and restore_from here"
-            )
-        before = client.describe(holder).origin
-        self._stepper.await_other_ranks()
-        if client.rank and self._link.shared:
-            deadline = time.monotonic() + 600
-            while client.describe(holder).origin == before:
-                if time.monotonic() > deadline:
-                    raise UnsupportedError(
-                        "only rank 0 restores a checkpoint, and it has not. Load it there too"
-                    )
-                time.sleep(0.02)
-        else:
-            for prefix in dict.fromkeys(
-                [self._prefix, *(store.name for store in self._link.stores if self._prefix)]
-            ):
-                client.restore(name, prefix=prefix)
+        _torch_snapshot.restore(
+            checkpoint,
+            self._link,
+            self._prefix,
+            self._position.holder,
+            self._stepper.await_other_ranks,
+        )
         self._take_groups(
             [
                 saved | {"params": entry["params"]}
@@ -478,47 +424,3 @@ class Optimizer(torch.optim.Optimizer):
         raise UnsupportedError(
             "an optimizer of paramd cannot be pickled or copied. Save its state_dict() instead"
         )
-
-
-def _describer(optimizer: Optimizer) -> Callable[[], dict[str, Any]]:
-    """A scheduler keeps the position alive, and that must not keep the optimizer."""
-    own, link = weakref.ref(optimizer), optimizer._link
-    model = _torch_start.fingerprint(link)
-
-    def describe() -> dict[str, Any]:
-        rates = []
-        if (alive := own()) is not None:
-            for index, (entry, group) in enumerate(
-                zip(alive.param_groups, alive._groups, strict=True)
-            ):
-                if "initial_lr" not in entry and (rate := group.rate(entry)) is not None:
-                    rates.append([index, group.config.arguments["lr"], rate])
-        return {"model": model, "rates": rates}
-
-    return describe
-
-
-def _writer(optimizer: Optimizer) -> Callable[[], None]:
-    own = weakref.ref(optimizer)
-
-    def write() -> None:
-        if (alive := own()) is not None and alive._link.undecided is None:
-            alive._stepper.send_changes(alive.param_groups)
-            alive._position.write_changes()
-
-    return write
-
-
-def _close(
-    own: "weakref.ref[Optimizer]",
-    attendance: Attendance,
-    stepper: Stepper,
-    writer: Callable[[], None],
-) -> None:
-    try:
-        if own() in _open and stepper.client._usable:
-            writer()
-    finally:
-        stepper.client._writers.remove(writer)
-        stepper.end()
-        attendance.leave()

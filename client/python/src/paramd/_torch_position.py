@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,8 @@ class Position:
         self.facts: dict[str, Any] = {}
         # The steps in this rank's own record, as last read.
         self.own_steps: int | None = None
-        self._schedulers: list[tuple[LRScheduler, Schedule]] = []
+        # A scheduler has its optimizer, which must be free to go.
+        self._schedulers: list[tuple[weakref.ref[LRScheduler], Schedule]] = []
         self._replaying = False
         self._described: dict[str, Any] | None = None
         self.describe: Callable[[], dict[str, Any]] = dict
@@ -110,29 +112,31 @@ class Position:
     def _saved_schedule(self, index: int) -> Schedule:
         saved = self.facts.get("schedules", [])
         if index >= len(saved):
-            # The run has never told of this scheduler.
-            return Schedule(period=1)
+            # A scheduler that is new to a run under way is taken to step by batch.
+            return Schedule(period=int(self.steps > 0))
         return Schedule(*saved[index])
 
     def resume(self, scheduler: LRScheduler, steps: int | None) -> None:
-        if any(scheduler is known for known, _ in self._schedulers):
+        if any(scheduler is known() for known, _ in self._schedulers):
             return
         saved = (
             self._saved_schedule(len(self._schedulers))
             if steps is None
             else Schedule(steps, self.steps)
         )
-        self._schedulers.append((scheduler, Schedule()))
-        self._watch(scheduler, self._schedulers[-1][1])
-        self._advance(*self._schedulers[-1], saved)
+        schedule = Schedule()
+        self._schedulers.append((weakref.ref(scheduler), schedule))
+        self._watch(scheduler, schedule)
+        self._advance(scheduler, schedule, saved)
         # One that steps by epoch may be about to get its step from the user's loop.
         self.catch_up(ends_of_epochs=False)
 
     def follow(self) -> None:
         """Brings the schedulers to where the run's have got, after a `read`."""
-        for index, (scheduler, schedule) in enumerate(self._schedulers):
+        for index, (known, schedule) in enumerate(self._schedulers):
             if (
-                index < len(self.facts.get("schedules", []))
+                (scheduler := known()) is not None
+                and index < len(self.facts.get("schedules", []))
                 and (saved := self._saved_schedule(index)).count >= schedule.count
             ):
                 self._advance(scheduler, schedule, saved)
@@ -149,9 +153,10 @@ class Position:
 
     def catch_up(self, ends_of_epochs: bool) -> None:
         """Takes the scheduler steps that are due by the pace that each has kept."""
-        for scheduler, schedule in self._schedulers:
+        for known, schedule in self._schedulers:
             if (
-                schedule.period
+                (scheduler := known()) is not None
+                and schedule.period
                 and not isinstance(scheduler, ReduceLROnPlateau)
                 and not schedule.arguments
             ):

@@ -1,5 +1,6 @@
 """One step of a model on the cluster, in which several ranks behave as under DistributedDataParallel."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +9,7 @@ from ._client import rejoins
 from ._config import OptimizerConfig
 from ._errors import UnsupportedError
 from ._tensors import StaleGradient
+from ._torch_catalog import Catalog, is_sync
 from ._torch_gradients import (
     Gradient,
     GradientGuard,
@@ -20,7 +22,7 @@ from ._torch_gradients import (
 from ._torch_groups import Group, check_cycle
 from ._torch_model import ModelLink, Slot, real
 from ._torch_position import Position
-from ._torch_start import Catalog, is_sync
+from ._torch_start import fingerprint
 from ._torch_state import ClusterState
 
 type Entries = list[dict[str, Any]]
@@ -40,13 +42,16 @@ class Stepper:
         position: Position,
         state: ClusterState,
         groups: list[Group],
+        entries: Entries,
         share: bool,
         clip_norm: float | None,
         local_gradients: bool,
     ) -> None:
         self.client = link.client
         self._link, self._catalog, self._position, self._state = link, catalog, position, state
-        self._groups, self._clip_norm = groups, clip_norm
+        self._groups, self._entries, self._clip_norm = groups, entries, clip_norm
+        self._model = fingerprint(link)
+        position.describe = self._describe
         self._mode = catalog.mode_of(
             next(group for group in groups if position.holder in group.names)
         )
@@ -72,17 +77,40 @@ class Stepper:
         """Is called when the groups have changed, or the cluster's tensors have been taken anew."""
         self._behind = True
         self._link.claim = self._claim
+        if self._write not in self.client._writers:
+            self.client._writers.append(self._write)
         for slot in (slot for group in self._groups for slot in group.slots):
             if self._guard:
                 self._guard.watch(slot.tensor)
 
-    def end(self) -> None:
-        if self._guard:
-            self._guard.remove()
-        if self._link.claim == self._claim:
-            self._link.claim = lambda _: None
-        for store in self._link.stores:
-            store.attended = False
+    def _describe(self) -> dict[str, Any]:
+        rates = [
+            [index, group.config.arguments["lr"], rate]
+            for index, (entry, group) in enumerate(zip(self._entries, self._groups, strict=False))
+            if "initial_lr" not in entry and (rate := group.rate(entry)) is not None
+        ]
+        return {"model": self._model, "rates": rates}
+
+    def _write(self) -> None:
+        if self._link.undecided is None:
+            self.send_changes()
+            self._position.write_changes()
+
+    def end(self, leave: Callable[[], None]) -> None:
+        """Sends the last changes, and then has the run `leave` the tensors."""
+        try:
+            if self._write in self.client._writers:
+                self.client._writers.remove(self._write)
+                if self.client._usable:
+                    self._write()
+        finally:
+            if self._guard:
+                self._guard.remove()
+            if self._link.claim == self._claim:
+                self._link.claim = lambda _: None
+            for store in self._link.stores:
+                store.attended = False
+            leave()
 
     def _claim(self, names: list[str]) -> list[str] | None:
         if not self.in_sync:
@@ -91,11 +119,11 @@ class Stepper:
             self._position.holder, names, self._position.steps
         )
 
-    def _stepping(self, entries: Entries) -> list[tuple[Group, str, Tensor]]:
+    def _stepping(self) -> list[tuple[Group, str, Tensor]]:
         """Frozen parameters are left out, but for the one that keeps the records."""
         return [
             (group, name, parameter)
-            for group, entry in zip(self._groups, entries, strict=True)
+            for group, entry in zip(self._groups, self._entries, strict=True)
             for name, parameter in zip(group.names, group.parameters_in(entry), strict=True)
             if parameter.requires_grad
             or parameter.grad is not None
@@ -115,12 +143,12 @@ class Stepper:
         if self._probes:
             self._probe({self._position.holder: None})
 
-    def _alter(self, entries: Entries) -> None:
+    def _alter(self) -> None:
         replaced = self._state.changed()
         changes: dict[str, dict[str, Any]] = {}
         configs = [
             group.changed_config(entry, self._position.steps > 0 and not replaced)
-            for group, entry in zip(self._groups, entries, strict=True)
+            for group, entry in zip(self._groups, self._entries, strict=True)
         ]
         for group, config in zip(self._groups, configs, strict=True):
             changes |= {name: {"optimizer": config} for name in group.names if config is not None}
@@ -135,9 +163,9 @@ class Stepper:
         for name, parameter in states.items():
             self._state.write(parameter) if name in own else self._state.note_written(parameter)
 
-    def send_changes(self, entries: Entries) -> None:
+    def send_changes(self) -> None:
         """Between two steps: gives the cluster the settings, the edits and the state that it lacks."""
-        self._alter(entries)
+        self._alter()
         self._send(self._link.edited())
 
     def _catch_up(self) -> bool:
@@ -181,7 +209,6 @@ class Stepper:
 
     def step(
         self,
-        entries: Entries,
         dense: OptimizerConfig,
         record: Any,
         samples: int,
@@ -190,11 +217,11 @@ class Stepper:
     ) -> float | None:
         """`scale` and `overflow` are a GradScaler's. Returns the gradient's norm, if it is clipped."""
         link, position = self._link, self._position
-        check_cycle(self._groups, entries, dense)
-        stepping = self._stepping(entries)
+        check_cycle(self._groups, self._entries, dense)
+        stepping = self._stepping()
         gradients = self._gradients(stepping, scale, overflow)
         present = [values_of(gradient) for gradient in gradients.values() if gradient is not None]
-        self._alter(entries)
+        self._alter()
         edited = link.edited()
         self._behind |= self._pauses != self.client._pauses
         self._pauses = self.client._pauses
@@ -229,18 +256,14 @@ class Stepper:
                 values.mul_(factor)
 
         position.note_step()
-        joined = self._push(
-            entries, gradients, position.encode(position.steps + 1, record), samples
-        )
+        joined = self._push(gradients, position.encode(position.steps + 1, record), samples)
         position.steps, position.record = position.steps + 1, record
         self._behind, self._has_stepped = joined and link.shared, True
         if self._behind and self.in_sync:
             position.read(in_sync=True)
         return norm
 
-    def _push(
-        self, entries: Entries, gradients: dict[str, Gradient], record: bytes, samples: int
-    ) -> bool:
+    def _push(self, gradients: dict[str, Gradient], record: bytes, samples: int) -> bool:
         """Returns whether this rank was no member of the round before."""
         rates: dict[str, float] = {}
         momenta: dict[str, float] = {}
@@ -250,7 +273,7 @@ class Stepper:
             if self.client.rank and self.in_sync
             else []
         )
-        for group, entry in zip(self._groups, entries, strict=True):
+        for group, entry in zip(self._groups, self._entries, strict=True):
             names = [name for name in group.names if name in gradients]
             if (rate := group.rate(entry)) is not None:
                 rates |= dict.fromkeys(names, rate)
