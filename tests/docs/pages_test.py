@@ -66,16 +66,26 @@ def test_the_stock_client_example_runs(root, one_shard):
     assert one_shard.ctl("get", "w") == "0.5 0\n"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/modes.md"])
-def test_the_python_examples_run(root, cluster, page):
+@pytest.mark.parametrize(
+    ("page", "trainers"),
+    [("README.md", 2), ("docs/pytorch.md", 2), ("docs/recipes.md", 1), ("docs/python.md", 1)],
+)
+def test_the_python_examples_run_with_one_command(root, tmp_path, page, trainers):
     changed = [
         re.sub(r"^-.*\n|^[+ ]", "", diff, flags=re.M) for diff in blocks(root / page, "diff")
     ]
     script = "".join(["import torch\n"] * len(changed) + changed + blocks(root / page, "python"))
+    (tmp_path / "train.py").write_text(script + "print('done')")
+    command = [sys.executable, "-m", "paramd.run", "--trainers", str(trainers), "train.py"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).count("done") == trainers
+
+
+def test_the_example_of_the_modes_runs(root, cluster):
+    (example,) = blocks(root / "docs/modes.md", "python")
     subprocess.run(
-        [sys.executable, "-c", script.replace("127.0.0.1:7400", cluster.address)], check=True
+        [sys.executable, "-c", example.replace("127.0.0.1:7400", cluster.address)], check=True
     )
-    assert "STEP" in cluster.ctl("ls")
+    assert cluster.ctl("get", "b") == "-10\n"
 
 
 def test_one_command_makes_working_credentials(root, tmp_path):
