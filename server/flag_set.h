@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "CLI/CLI.hpp"
@@ -62,7 +63,7 @@ class FlagSet {
 // A Setter that gives `value` what `parse` makes of the text.
 template <typename T, typename Parser>
 FlagSet::Setter Into(T& value, Parser parse) {
-  return [&value, parse](std::string_view text) -> absl::Status {
+  return [&value, parse = std::move(parse)](std::string_view text) -> absl::Status {
     ASSIGN_OR_RETURN(value, parse(text));
     return absl::OkStatus();
   };

@@ -107,17 +107,17 @@ void AddJsonLines(std::string_view text, Lines& lines) {
 
 }  // namespace
 
-absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view given, bool json) {
-  ASSIGN_OR_RETURN(const std::string text, NormalizeText(given));
+absl::StatusOr<v1::UpdaterConfig> ParseUpdaterConfig(std::string_view text, bool json) {
+  ASSIGN_OR_RETURN(const std::string clean, NormalizeText(text));
   v1::UpdaterConfig config;
   TextFormat::ParseInfoTree tree;
-  RETURN_IF_ERROR(json ? google::protobuf::json::JsonStringToMessage(text, &config)
-                       : ParseText(text, config, &tree));
+  RETURN_IF_ERROR(json ? google::protobuf::json::JsonStringToMessage(clean, &config)
+                       : ParseText(clean, config, &tree));
   const absl::Status checked = CheckUpdaterConfig(config);
   if (checked.ok()) return config;
   Lines lines;
   if (json) {
-    AddJsonLines(text, lines);
+    AddJsonLines(clean, lines);
   } else {
     AddTextLines(config, tree, "", lines);
   }

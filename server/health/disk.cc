@@ -11,10 +11,10 @@
 namespace paramd {
 namespace {
 
-const absl::Status& StatusOf(const absl::Status& status) { return status; }
+absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -24,7 +24,7 @@ template <typename Call>
 auto Disk::Run(std::string_view action, Call call) const {
   auto result = calls_->Run(action, std::move(call), most_);
   // These are the codes of EROFS and of EIO.
-  if (const absl::Status& status = StatusOf(result);
+  if (const absl::Status status = StatusOf(result);
       absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status))
     result = absl::UnavailableError(status.message());
   return result;

@@ -17,7 +17,7 @@ class Table final : public Tensor {
  public:
   static constexpr size_t kStripes = 64;
 
-  Table(Spec spec, const Territory& slots, MemoryBudget& budget, Start start);
+  Table(Spec created, const Territory& slots, MemoryBudget& budget, Start start);
 
   static uint64_t BytesNeeded(const Spec& spec, uint64_t rows);
   // How many stripes it has, of rows and of counts.
