@@ -4,12 +4,12 @@ import concurrent.futures
 
 import numpy as np
 import pytest
+from proto import paramd_pb2 as pb
 
 import counting
 import paramd
 from local_cluster import LocalCluster
 from pool import LocalPool
-from proto import paramd_pb2 as pb
 from stock import StockClient
 
 IDS = np.arange(3000)
@@ -73,6 +73,29 @@ def test_edits_during_a_resize_count_once(tmp_path):
         for turn in range(turns):
             edit(oracle, turn % 6)
         assert pool.digest() == oracle.digest()
+
+
+def test_rounds_lose_nothing_when_the_leader_dies_among_alterations(tmp_path):
+    with (
+        LocalPool(tmp_path, 2, 4) as pool,
+        counting.Trainers(pool.address, counting.MODES["sync"]) as trainers,
+        concurrent.futures.ThreadPoolExecutor() as threads,
+    ):
+
+        def fail_over():
+            trainers.await_steps()
+            pool.kill(pool.holder(0))
+            trainers.await_steps()
+
+        failed_over, turns = threads.submit(fail_over), 0
+        while not failed_over.done():
+            turns += 1
+            # So small a momentum changes how the state is stored, and no weight.
+            optimizer = paramd.SGD(lr=1, momentum=turns % 2 * 1e-30)
+            trainers.client.alter("wt"[turns // 2 % 2], optimizer=optimizer)
+            trainers.await_steps(1)
+        failed_over.result()
+        assert pool.digest()
 
 
 def restart(cluster, shards, *, kill):
@@ -162,6 +185,6 @@ def test_a_kept_push_that_an_alteration_overtakes_is_not_dropped_in_silence(tmp_
         with pytest.raises(paramd.Error, match="the push is kept"):
             client.push({"w": [1.0]})
         restart(cluster, [0], kill=False).alter("w", optimizer=paramd.SGD(lr=1, momentum=0.5))
-        with pytest.raises(paramd.Error, match="has been altered.*this push was not sent"):
+        with pytest.raises(paramd.Error, match=r"has been altered.*this push was not sent"):
             client.push({"w": [2.0]})
         assert client.push_pull({"w": [2.0]})["w"] == -2
