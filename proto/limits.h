@@ -36,7 +36,7 @@ inline constexpr size_t kMaxRecordsInJob = size_t{2} * kMaxRanks;
 inline constexpr uint64_t kScanPositions = uint64_t{1} << 38;
 inline constexpr size_t kMaxScanIds = 2'000'000;
 inline constexpr int kMaxAttendedTensors = 128;
-inline constexpr size_t kMaxRecordBytes = size_t{4} << 10;
+inline constexpr size_t kMaxRecordBytes = size_t{8} << 10;
 
 // What a shard counts for remembering one tensor of a push, and for keeping one piece for a round.
 inline constexpr size_t kStepOverheadBytes = 512;

@@ -103,6 +103,10 @@ bool RollsForward(const absl::Status& status, const Exchange& exchange) {
 
 bool HasTeam(const std::shared_ptr<const Handle>& handle) { return handle->spec.has_team(); }
 
+bool IsSync(const std::shared_ptr<const Handle>& handle) {
+  return handle->spec.mode().kind() == v1::Mode::SYNC;
+}
+
 // Gives the other shards the staleness that the leader has found.
 void PassOnStaleness(Exchange& exchange) {
   for (Exchange::Shard& shard : absl::MakeSpan(exchange.shards).subspan(1)) {
@@ -115,16 +119,29 @@ void PassOnStaleness(Exchange& exchange) {
   exchange.to_weigh.clear();
 }
 
+// Sends each shard no more than its first `limit(shard)` messages.
+absl::Status RunFirst(Exchange& exchange, absl::FunctionRef<size_t(uint32_t)> limit, Lane& lane,
+                      absl::Time deadline) {
+  for (uint32_t shard = 0; shard < exchange.shards.size(); ++shard)
+    exchange.shards[shard].limit = limit(shard);
+  absl::Status status = lane.streams.Run(exchange, deadline);
+  for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
+  return status;
+}
+
 absl::Status RunPush(Exchange& exchange, Lane& lane, absl::Time deadline) {
-  absl::Status status;
   if (!exchange.to_weigh.empty()) {
-    for (Exchange::Shard& shard : exchange.shards)
-      shard.limit = &shard == &exchange.shards[kLeader] ? 1 : 0;
-    status = lane.streams.Run(exchange, deadline);
-    for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
-    if (status.ok()) PassOnStaleness(exchange);
+    const auto leaders_first = [](uint32_t shard) { return shard == kLeader ? 1 : 0; };
+    RETURN_IF_ERROR(RunFirst(exchange, leaders_first, lane, deadline));
+    PassOnStaleness(exchange);
   }
-  return status.ok() ? lane.streams.Run(exchange, deadline) : status;
+  if (exchange.ends_together) {
+    const auto but_last = [&](uint32_t shard) {
+      return exchange.shards[shard].messages.size() - 1;
+    };
+    RETURN_IF_ERROR(RunFirst(exchange, but_last, lane, deadline));
+  }
+  return lane.streams.Run(exchange, deadline);
 }
 
 absl::Status Noted(const absl::Status& status, std::string_view note) {
@@ -226,10 +243,12 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
     RETURN_IF_ERROR((push.options.probe ? exact_ : compressor_)
                         .Process(absl::MakeSpan(operands), written, lane.scratch));
 
+  const bool ends_together = push.kind == v1::PushRequest::GRADIENT && !push.options.probe &&
+                             exchange.map->shards() > 1 && std::ranges::any_of(written, IsSync);
   // A dense parameter that is both pushed and pulled comes back from the kernel's own pass.
   absl::flat_hash_map<uint64_t, size_t> dense_outputs(read.size());
   for (size_t i = 0; i < read.size(); ++i) {
-    if (!push.outputs[i].ids && !push.outputs[i].with_state)
+    if (!ends_together && !push.outputs[i].ids && !push.outputs[i].with_state)
       dense_outputs.try_emplace(read[i]->generation, i);
   }
   std::vector<bool> replied(read.size());
@@ -267,6 +286,7 @@ absl::StatusOr<v1::PushRequest*> Courier::Pack(const Push& push, const Handles& 
       if (stepped.insert(written[i]->generation).second) add_step(i).set_absent(true);
     }
   }
+  if (ends_together) packer.EndTogether();
   for (size_t i = 0; i < read.size(); ++i) {
     if (!replied[i]) packer.AddOutput(*read[i], push.outputs[i]);
   }

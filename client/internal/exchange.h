@@ -85,6 +85,8 @@ struct Exchange {
   bool missed = false;
   // Some shard has taken a message, or may have.
   bool may_have_begun = false;
+  // No shard may get its last message before all have answered their others.
+  bool ends_together = false;
   // The lowest that any piece of each output has had.
   std::vector<uint64_t> versions;
   // By generation.

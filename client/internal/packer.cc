@@ -251,6 +251,12 @@ void Packer::EndWithEmptyPart(uint32_t shard) {
   Room(shard, message_bytes_ + 1);
 }
 
+void Packer::EndTogether() {
+  exchange_.ends_together = true;
+  std::ranges::fill(bytes_, message_bytes_ + 1);
+  for (uint32_t shard = 0; shard < map().shards(); ++shard) Room(shard, 0);
+}
+
 void Packer::Number(const v1::PushRequest& header) {
   for (uint32_t shard = 0; shard < map().shards(); ++shard) {
     const std::vector<Message>& messages = exchange_.shards[shard].messages;

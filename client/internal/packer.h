@@ -43,6 +43,10 @@ class Packer {
   // Sees to it that the shard's first message is not its last.
   void EndWithEmptyPart(uint32_t shard);
 
+  // Begins each shard's last message, which has no operand and goes once all shards have theirs. A
+  // trainer that dies then leaves its gradient for a round on all shards, or on none.
+  void EndTogether();
+
   // Makes the messages the parts of one push, which goes to every shard. Part 0 gets all of
   // `header`.
   void Number(const v1::PushRequest& header);

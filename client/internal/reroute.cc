@@ -63,6 +63,7 @@ Exchange Reroute(const Exchange& push, const Handles& written, const Session& se
       }
     }
   }
+  if (push.ends_together) packer.EndTogether();
   packer.EndWithEmptyPart(kLeader);
   packer.Number(header);
   Exchange rerouted = std::move(packer.exchange());

@@ -100,6 +100,19 @@ Answers TrustedCounts(const Answers& drained) {
   return trusted;
 }
 
+// The trainers whose latest push is whole, or is not, on some shard.
+TrainerIds WhosePushIs(bool whole, const Answers& drained) {
+  TrainerIds found;
+  for (const v1::PeerResponse& answer : drained) {
+    for (const v1::JobState& job : answer.jobs()) {
+      for (const v1::TrainerProgress& trainer : job.trainers()) {
+        if (whole == (trainer.whole() >= trainer.begun())) found.insert(trainer.trainer());
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<v1::TensorState> MergeTensors(const Answers& answers) {
@@ -121,16 +134,12 @@ std::vector<v1::TensorState> MergeTensors(const Answers& answers) {
   return tensors;
 }
 
-TrainerIds Unfinished(const Answers& drained) {
-  TrainerIds unfinished;
-  for (const v1::PeerResponse& answer : drained) {
-    for (const v1::JobState& job : answer.jobs()) {
-      for (const v1::TrainerProgress& trainer : job.trainers()) {
-        if (trainer.whole() < trainer.begun()) unfinished.insert(trainer.trainer());
-      }
-    }
-  }
-  return unfinished;
+TrainerIds Unfinished(const Answers& drained) { return WhosePushIs(/*whole=*/false, drained); }
+
+TrainerIds Abandoned(const Answers& drained) {
+  TrainerIds abandoned = Unfinished(drained);
+  for (const uint64_t trainer : WhosePushIs(/*whole=*/true, drained)) abandoned.erase(trainer);
+  return abandoned;
 }
 
 absl::StatusOr<Answers> Coordinator::AskEach(absl::FunctionRef<Request(uint32_t)> request,

@@ -29,6 +29,8 @@ std::vector<v1::TensorState> MergeTensors(const Answers& answers);
 
 // The trainers whose latest push is not whole on some shard.
 TrainerIds Unfinished(const Answers& drained);
+// Those whose latest push is whole on no shard.
+TrainerIds Abandoned(const Answers& drained);
 
 // A tensor that is claimed but not yet published.
 struct Draft {

@@ -24,6 +24,8 @@ absl::Status Referee::Review(const std::string& job, absl::Span<const uint64_t> 
       v1::PeerRequest::Act act;
       *act.mutable_verdict() = found.Judge(overdue, Unfinished(drained));
       in_vain = act.verdict().ByteSizeLong() == 0;
+      for (const uint64_t trainer : Abandoned(drained))
+        act.mutable_verdict()->add_abandoned(trainer);
       act.mutable_verdict()->set_number(
           std::max(coordinator_.NewGeneration(), found.verdict().number() + 1));
       act.mutable_verdict()->set_horizon(act.verdict().forget().empty() ? found.horizon()

@@ -148,6 +148,7 @@ void Job::Close(uint64_t id, Trainer& trainer) {
     entry->team->Finish({id, trainer.begun});
     needs_verdict |= entry->team->joining() > 0 || entry->team->HasQuorum({});
   }
+  KeepRecord(id, trainer);
   if (needs_verdict) settings_.call_referee();
 }
 

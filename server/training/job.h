@@ -182,6 +182,8 @@ class Job {
   void SettleSilentPushes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // No more of the trainer's latest push is to come.
   void Close(uint64_t id, Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // For a push that has ended after its round was sealed.
+  void KeepRecord(uint64_t id, const Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Brings the charge for the trainers' progress in line, after a change to many of them.
   void RecountProgress() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Has the trainer begin a push, and charges for remembering it.

@@ -254,6 +254,14 @@ void Job::Follow(const v1::Verdict& verdict) {
   Obey(verdict);
 }
 
+void Job::KeepRecord(uint64_t id, const Trainer& trainer) {
+  Entry* holder = trainer.push ? catalog_.Find(trainer.push->record_holder) : nullptr;
+  if (holder == nullptr || !holder->Buffers(trainer.push->kind) ||
+      holder->team->InOpenRound({id, trainer.begun}) || trainer.WasDiscarded(holder->generation))
+    return;
+  holder->records[trainer.rank.value_or(0)] = trainer.push->record;
+}
+
 void Job::Obey(const v1::Verdict& verdict) {
   // What a shard that has crashed remembers may have been forgotten since. Its peers have the rest.
   if (verdict_.number() == 0 && verdict.horizon() > 0)
@@ -271,15 +279,26 @@ void Job::Obey(const v1::Verdict& verdict) {
   memory_.ReleaseIf([&](uint64_t trainer, absl::Time /*asked*/) { return gone.contains(trainer); });
   const TrainerIds paused = SetOf(verdict.paused());
   const TrainerIds unfinished = SetOf(verdict.unfinished());
+  const TrainerIds abandoned = SetOf(verdict.abandoned());
   const TrainerIds admit = SetOf(verdict.admit());
   const TrainerIds close = SetOf(verdict.close());
   for (const auto& [generation, entry] : catalog_.with_teams()) {
-    for (const uint64_t id : entry->team->Follow(
-             {gone, paused, unfinished, admit.contains(generation), close.contains(generation)},
-             *entry)) {
+    for (const uint64_t id :
+         entry->team->Follow({gone, paused, unfinished, abandoned, admit.contains(generation),
+                              close.contains(generation)},
+                             *entry)) {
       if (const auto trainer = trainers_.find(id); trainer != trainers_.end())
         trainer->second.Discard(generation);
     }
+  }
+  for (const uint64_t id : unfinished) {
+    const auto found = trainers_.find(id);
+    if (found == trainers_.end() || !(gone.contains(id) || paused.contains(id))) continue;
+    Trainer& trainer = found->second;
+    if (!trainer.is_open()) continue;
+    if (!abandoned.contains(id)) KeepRecord(id, trainer);
+    // If the push is closed later, its record must not replace that of the rank's next trainer.
+    trainer.push->record_holder = 0;
   }
 }
 

@@ -115,6 +115,7 @@ absl::Status Parcel::Unpack(const Tensor& tensor, const SlotSet& slots, uint32_t
 }
 
 Round::Result Round::Apply(uint64_t generation, Tensor& tensor, Recorder& recorder) const {
+  if (offers.empty()) return {};  // All have been abandoned.
   const Spec& spec = tensor.spec();
   const v1::Mode::Reduction reduction = spec.mode().reduction();
   std::vector<Term> terms;

@@ -103,7 +103,8 @@ void Team::Seal(Tally& tally) {
   for (const auto& [terms, parcels] : round->offers) {
     samples += terms.samples();
     if (!lr && terms.has_lr()) lr = terms.lr();
-    if (terms.has_record()) tally.records[terms.rank()] = terms.record();
+    // The record of a push that may yet be abandoned waits for Job::KeepRecord.
+    if (terms.has_record() && terms.whole()) tally.records[terms.rank()] = terms.record();
     steps |= !terms.absent();
   }
   round->ticket = tally.Next(samples, lr);
@@ -156,27 +157,40 @@ void Team::Admit(std::vector<uint64_t>& discarded) {
   for (auto& [trainer, offer] : open_) offer.terms.set_admitted(true);
 }
 
+// A client ends a push on one shard only once all shards have its data. So the gradient of a
+// trainer that leaves counts if any shard has it whole. If none has, then none has applied the
+// round.
+void Team::EndSealedOffers(const Ruling& ruling, std::vector<uint64_t>& discarded) {
+  for (const std::shared_ptr<Round>& round : sealed_) {
+    for (auto offer = round->offers.begin(); offer != round->offers.end();) {
+      const uint64_t trainer = offer->terms.trainer();
+      const bool ends = !IsWhole(*offer) && ruling.Removes(trainer);
+      if (ends && ruling.abandoned.contains(trainer) && !round->is_probe()) {
+        discarded.push_back(trainer);
+        round->ticket.samples -= offer->terms.samples();
+        offer = round->offers.erase(offer);
+        continue;
+      }
+      if (ends) offer->terms.set_whole(true);
+      ++offer;
+    }
+  }
+}
+
 std::vector<uint64_t> Team::Follow(const Ruling& ruling, Tally& tally) {
-  const auto leaves = [&](uint64_t trainer) {
-    return ruling.gone.contains(trainer) || ruling.paused.contains(trainer);
-  };
   std::vector<uint64_t> discarded;
   std::erase_if(open_, [&](const auto& entry) {
     const Terms& terms = entry.second.terms;
     const bool unfinished = ruling.unfinished.contains(terms.trainer());
-    const bool goes = !terms.orphan() &&
-                      (leaves(terms.trainer()) ? unfinished || !terms.admitted()
-                                               : ruling.close && unfinished && terms.admitted());
+    const bool goes = !terms.orphan() && (ruling.Removes(terms.trainer())
+                                              ? unfinished || !terms.admitted()
+                                              : ruling.close && unfinished && terms.admitted());
     if (goes) discarded.push_back(terms.trainer());
     return goes;
   });
-  for (const std::shared_ptr<Round>& round : sealed_) {
-    for (Offer& offer : round->offers) {
-      if (!IsWhole(offer) && leaves(offer.terms.trainer())) offer.terms.set_whole(true);
-    }
-  }
+  EndSealedOffers(ruling, discarded);
   const auto was_member = [&](const auto& entry) {
-    return IsMember(entry.second) && leaves(entry.first);
+    return IsMember(entry.second) && ruling.Removes(entry.first);
   };
   if (ruling.admit || std::ranges::any_of(seats_, was_member)) ForgetWait();
   std::erase_if(seats_, [&](const auto& entry) { return ruling.gone.contains(entry.first); });
@@ -231,6 +245,11 @@ void Team::Recount() {
 bool Team::HasMember(uint64_t trainer) const {
   const auto seat = seats_.find(trainer);
   return seat != seats_.end() && IsMember(seat->second);
+}
+
+bool Team::InOpenRound(PushId push) const {
+  const auto offer = open_.find(push.trainer);
+  return offer != open_.end() && offer->second.push() == push;
 }
 
 bool Team::has_offers() const {
@@ -372,7 +391,10 @@ void Team::Orphan(bool keeps_offers, Tally& tally) {
     offer.terms.set_whole(true);
   }
   for (const std::shared_ptr<Round>& round : sealed_) {
-    for (Offer& offer : round->offers) offer.terms.set_whole(true);
+    for (auto& [terms, parcels] : round->offers) {
+      if (terms.has_record() && !terms.whole()) tally.records[terms.rank()] = terms.record();
+      terms.set_whole(true);
+    }
   }
   tally.unsettled = std::ranges::count(sealed_, false, &Round::is_probe);
   Recount();

@@ -32,8 +32,13 @@ struct Ruling {
   const TrainerIds& gone;
   const TrainerIds& paused;
   const TrainerIds& unfinished;
+  const TrainerIds& abandoned;
   bool admit = false;
   bool close = false;
+
+  bool Removes(uint64_t trainer) const {
+    return gone.contains(trainer) || paused.contains(trainer);
+  }
 };
 
 // Not thread-safe.
@@ -70,6 +75,7 @@ class Team {
   size_t joining() const { return joining_; }
   bool HasQuorum(const TrainerIds& unfinished) const;
   bool HasMember(uint64_t trainer) const;
+  bool InOpenRound(PushId push) const;
   // Whether it holds a gradient that has yet to be applied.
   bool has_offers() const;
   bool has_sealed() const { return !sealed_.empty(); }
@@ -95,6 +101,7 @@ class Team {
   Offer* Find(PushId push);
   void Admit(std::vector<uint64_t>& discarded);
   void Seal(Tally& tally);
+  void EndSealedOffers(const Ruling& ruling, std::vector<uint64_t>& discarded);
   void FindFloor();
   void Recount();
 

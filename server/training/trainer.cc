@@ -148,8 +148,11 @@ void Trainer::FinishPart(bool last, const v1::Values& reply) {
 }
 
 void Trainer::Discard(uint64_t generation) {
-  if (std::ranges::count(outcomes, generation, &v1::Outcome::generation) == 0)
-    outcomes.emplace_back().set_generation(generation);
+  if (!WasDiscarded(generation)) outcomes.emplace_back().set_generation(generation);
+}
+
+bool Trainer::WasDiscarded(uint64_t generation) const {
+  return std::ranges::count(outcomes, generation, &v1::Outcome::generation) > 0;
 }
 
 void Trainer::Report(v1::Values& reply) const {

@@ -77,6 +77,7 @@ struct Trainer {
   void FinishPart(bool last, const v1::Values& reply);
   // Notes that a gradient of the latest push was discarded.
   void Discard(uint64_t generation);
+  bool WasDiscarded(uint64_t generation) const;
   // Fills in what is known of the latest push.
   void Report(v1::Values& reply) const;
   // Such as: trainer 'host:1' (rank 2).

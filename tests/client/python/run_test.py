@@ -92,7 +92,7 @@ def launch(tmp_path, monkeypatch):
 
 def test_no_gradient_counts_twice_or_never_while_trainers_are_killed(launch, tmp_path):
     kills = int(os.getenv("PARAMD_RUN_KILLS", "4"))
-    run = launch(COUNTS, "--trainers=4", "--data-dir=state")
+    run = launch(COUNTS, "--trainers=4", "--shards=2", "--data-dir=state")
     chance = random.Random(0)
     for kill in range(kills):
         (sign,) = until(lambda kill=kill: list(tmp_path.glob(f"rank-{kill % 2 * 3}-*")))
@@ -101,7 +101,7 @@ def test_no_gradient_counts_twice_or_never_while_trainers_are_killed(launch, tmp
         os.kill(int(sign.name.rpartition("-")[2]), signal.SIGKILL)
     log = run.communicate(timeout=300)[1]
     assert run.returncode == 0 and log.count("starting it again") == kills, log
-    with paramd.local(data_dir="state") as cluster, cluster.client() as client:
+    with paramd.local(2, data_dir="state") as cluster, cluster.client() as client:
         np.testing.assert_allclose(client.pull("dense"), -1, rtol=1e-5)
         np.testing.assert_allclose(client.pull("t", range(4 * BATCHES)), -1, rtol=1e-5)
         # The others have taken rounds while a rank was away.

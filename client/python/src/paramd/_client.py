@@ -280,7 +280,7 @@ class Client(Admin, Tables):
                 gradient this time, so that other trainers do not wait for one.
             lr: replaces the optimizer's rate and schedule, for all tensors or by name.
             samples: how many samples the gradients come from.
-            record: up to 4 KiB to keep with the first tensor, for `record` to return.
+            record: up to 8 KiB to keep with the first tensor, for `record` to return.
         """
         inputs = gradients if isinstance(gradients, dict) else dict(gradients)
         stale = self._connection.push_pull(inputs, {}, lr, samples, record)[1]
