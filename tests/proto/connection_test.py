@@ -39,6 +39,7 @@ def test_a_call_without_tls_names_its_host_for_a_proxy():
             connection.sendall(empty_settings)
             sent = b""
             while b"GetCluster" not in sent or b"application/grpc" not in sent:
-                assert (more := connection.recv(65536))
+                more = connection.recv(65536)
+                assert more
                 sent += more
     assert address.encode() in sent

@@ -36,6 +36,14 @@ for batch in range(first, {BATCHES}):
         pathlib.Path(f"rank-{{client.rank}}-{{os.getpid()}}").touch()
 """
 
+STEPS_AND_FAILS = """
+import paramd
+with paramd.Client() as client:
+    client.create("w", [0.0], optimizer=paramd.SGD())
+    client.push({"w": [1.0]})
+raise SystemExit(3)
+"""
+
 WAITS = """
 import os, sys, time, paramd
 paramd.Client().list()
@@ -118,8 +126,7 @@ def test_a_script_that_fails_at_once_ends_the_run_with_its_code(launch):
 
 
 def test_a_trainer_that_keeps_failing_is_started_a_bounded_number_of_times(launch):
-    script = "import paramd\nwith paramd.Client() as c:\n c.create('w', [0.0], optimizer=paramd.SGD())\n c.push({'w': [1.0]})\nraise SystemExit(3)"
-    run = launch(script, "--max-restarts=2")
+    run = launch(STEPS_AND_FAILS, "--max-restarts=2")
     assert run.communicate(timeout=120)[1].count("starting it again") == 2
     assert run.returncode == 3
 

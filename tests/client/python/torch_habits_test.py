@@ -80,7 +80,7 @@ def test_whatever_needs_a_tables_values_says_what_to_do(client, monkeypatch, use
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model = Net(paramd.torch.Embedding(client, "t", DIM, **SGD))
     with pytest.raises(
-        UnsupportedError, match="the table 't' has its values on the cluster.*load_state_dict"
+        UnsupportedError, match=r"the table 't' has its values on the cluster.*load_state_dict"
     ):
         use(model)
     assert client.describe("t").version == 0

@@ -172,6 +172,6 @@ def test_a_planted_fault_is_found(job, monkeypatch, fault):
         name,
         lambda own, *rest: (sound if getattr(own, "first_values", False) else faulty)(own, *rest),
     )
-    with pytest.raises(AssertionError, match="not close|Mismatched"):
+    with pytest.raises(AssertionError, match=r"not close|Mismatched"):
         for seed in range(5):
             compare(seed, 1)

@@ -52,7 +52,7 @@ def test_a_second_live_run_is_refused_unless_it_asks_to_share(client):
     optimizer = paramd.torch.Optimizer(client, model, paramd.SGD(lr=1))
     count(model, optimizer)
     with pytest.raises(
-        paramd.AlreadyExistsError, match="another run is training 'weight'.*PARAMD_JOB"
+        paramd.AlreadyExistsError, match=r"another run is training 'weight'.*PARAMD_JOB"
     ):
         run(1, config=paramd.SGD(lr=5))
     with pytest.raises(paramd.AlreadyExistsError, match="with another optimizer"):
@@ -86,7 +86,7 @@ def test_a_model_that_only_partly_matches_is_refused_with_the_way_out(job, layer
         return lambda: nn.Sequential(*(nn.Linear(1, 1) for _ in range(count)))
 
     _, trained, _ = run(2, stack(2))
-    with pytest.raises(paramd.AlreadyExistsError, match='only partly matches.*resume="weights"'):
+    with pytest.raises(paramd.AlreadyExistsError, match=r'only partly matches.*resume="weights"'):
         run(1, stack(layers))
     start, model, _ = run(0, stack(layers), resume="weights")
     assert start == (0, None) and model[0].weight == trained[0].weight

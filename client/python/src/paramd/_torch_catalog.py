@@ -81,10 +81,11 @@ class Catalog:
                 for field in ("type", "shape", "dim", "shares")
             ):
                 info = self.existing[name]
+                tie = f" tied to {found['shares']}" if found.get("shares") else ""
                 raise AlreadyExistsError(
-                    f"job {self._client.job!r} has another {name!r} than this model: {info.dtype} {list(info.shape or ['*', info.dim])}"
-                    f"{' tied to ' + found['shares'] if found.get('shares') else ''}. Nothing has changed. "
-                    "Use another job, or give the optimizer a prefix"
+                    f"job {self._client.job!r} has another {name!r} than this model: {info.dtype} "
+                    f"{list(info.shape or ['*', info.dim])}{tie}. "
+                    "Nothing has changed. Use another job, or give the optimizer a prefix"
                 )
             fields = ["optimizer", "mode"] if name in own else []
             if isinstance(tensor, Table):
@@ -102,7 +103,8 @@ class Catalog:
         for name, differing in self._changes(groups).items():
             if settings_too:
                 raise AlreadyExistsError(
-                    f"other processes are training {name!r} with another {next(iter(differing))}. Give all the same, or use another job"
+                    f"other processes are training {name!r} with another {next(iter(differing))}. "
+                    "Give all the same, or use another job"
                 )
 
     def match(self, groups: list[Group]) -> list[str]:
@@ -140,7 +142,8 @@ class Catalog:
         while missing := [slot.name for slot in self._link.slots if slot.name not in self.existing]:
             if time.monotonic() >= deadline:
                 raise DeadlineExceededError(
-                    f"rank 0 has not created {missing[0]!r} in job {self._client.job!r}. Start it, with the same model"
+                    f"rank 0 has not created {missing[0]!r} in job {self._client.job!r}. Start it, "
+                    "with the same model"
                 )
             time.sleep(0.02)
             self.refresh()

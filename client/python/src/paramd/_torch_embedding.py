@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from . import _arrays, _native
 from ._client import Client
@@ -215,7 +216,9 @@ class TableModule(torch.nn.Module):
         if weight.requires_grad and torch.is_grad_enabled():
             if self.optimizer is None:
                 raise UnsupportedError(
-                    f"the table {self.name!r} cannot be unfrozen, because its module has optimizer=None. Give it an optimizer, and freeze it with requires_grad_(False)"
+                    f"the table {self.name!r} cannot be unfrozen, because its module has "
+                    "optimizer=None. Give it an optimizer, and freeze it with "
+                    "requires_grad_(False)"
                 )
             rows = _Lookup.apply(weight, [rows], distinct, padding)  # type: ignore[no-untyped-call]
         return rows, torch.from_numpy(places).to(weight.device), padding
@@ -256,7 +259,7 @@ class Embedding(TableModule):
             **limits,
         )
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def forward(self, input: Tensor) -> Tensor:
         rows, places, _ = self._look_up(input)
         return torch.nn.functional.embedding(places, rows)
@@ -301,7 +304,7 @@ class EmbeddingBag(TableModule):
         self.mode = mode
         self.include_last_offset = include_last_offset
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:

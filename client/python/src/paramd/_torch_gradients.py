@@ -42,9 +42,10 @@ def with_all_rows(
     assert store.client is not None
     if store.is_too_large() or (decays and not store.client.contains(store.name, ids).all()):
         raise UnsupportedError(
-            f"PyTorch applies a group's weight_decay and momentum to every row in every step, and the table {store.name!r} "
-            "has too many rows for that, or ids without a row. Give them to the table's own optimizer, which applies "
-            "them to the rows of each batch, and leave the table out of that group"
+            "PyTorch applies a group's weight_decay and momentum to every row in every step, and "
+            f"the table {store.name!r} has too many rows for that, or ids without a row. Give them "
+            "to the table's own optimizer, which applies them to the rows of each batch, and "
+            "leave the table out of that group"
         )
     stored = [batch for batch, _ in store.client._scan(store.name, _tables.IDS_ONLY)]
     others = np.setdiff1d(np.concatenate([ids[:0], *stored]), ids)
@@ -106,7 +107,9 @@ class GradientGuard:
             )
         if edited and (gradient.is_sparse or gradient.any()):
             raise UnsupportedError(
-                f"the gradient of {name!r} has been changed since the backward pass, as by clip_grad_norm_. That has seen only this "
-                "rank's gradient, where DistributedDataParallel gives it the mean of all. To clip the mean, give the optimizer "
-                "clip_norm= instead. To scale it, scale the loss. If each rank is to change its own, give local_gradients=True"
+                f"the gradient of {name!r} has been changed since the backward pass, as by "
+                "clip_grad_norm_. That has seen only this rank's gradient, where "
+                "DistributedDataParallel gives it the mean of all. To clip the mean, give the "
+                "optimizer clip_norm= instead. To scale it, scale the loss. If each rank is to "
+                "change its own, give local_gradients=True"
             )

@@ -105,7 +105,8 @@ class Group:
     def check_loaded(self, group: dict[str, Any]) -> None:
         if lacking := next(iter(self.config.rule_arguments - group.keys()), None):
             raise ValueError(
-                f"the loaded group of {self.names[0]!r} has no {lacking}, so it is not one of {type(self.config).__name__}"
+                f"the loaded group of {self.names[0]!r} has no {lacking}, so it is not one of "
+                f"{type(self.config).__name__}"
             )
 
     def rate(self, group: dict[str, Any]) -> float | None:
@@ -143,7 +144,8 @@ class Group:
             and (self._settings["momentum"] or group.get("dampening"))
         ):
             raise UnsupportedError(
-                "a momentum cannot be switched off, or on with dampening, once steps have been taken. Create a new optimizer"
+                "a momentum cannot be switched off, or on with dampening, once steps have been "
+                "taken. Create a new optimizer"
             )
         return config_of(group | {"lr": self._settings["lr"]}, self.config)
 
@@ -159,7 +161,8 @@ def check_cycle(groups: list[Group], given: list[dict[str, Any]], dense: Optimiz
             and group.own.arguments["lr"] not in (dense.arguments["lr"], *peaks)
         ):
             raise UnsupportedError(
-                f"the scheduler's one max_lr would replace the rate of {group.own.arguments['lr']} that the table "
-                f"{group.names[0]!r} has. Give max_lr as a list, with a rate for each of the optimizer's {len(groups)} groups. "
-                "A table's group comes after the others, unless params= has one for it"
+                f"the scheduler's one max_lr would replace the rate of {group.own.arguments['lr']} "
+                f"that the table {group.names[0]!r} has. Give max_lr as a list, with a rate for "
+                f"each of the optimizer's {len(groups)} groups. A table's group comes after the "
+                "others, unless params= has one for it"
             )

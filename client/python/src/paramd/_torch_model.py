@@ -57,16 +57,18 @@ class Slot:
         tensor = self._owner.get(self._key, self._first) if self.is_buffer else self._first
         if tensor is None or tensor.shape != self._shape:
             raise UnsupportedError(
-                f"{self.name!r} has changed its shape from {list(self._shape)}, and a tensor on the cluster keeps its own. "
-                "Give it its final shape before creating the optimizer, or register a buffer that grows with persistent=False"
+                f"{self.name!r} has changed its shape from {list(self._shape)}, and a tensor on "
+                "the cluster keeps its own. Give it its final shape before creating the "
+                "optimizer, or register a buffer that grows with persistent=False"
             )
         return tensor
 
     def check_not_replaced(self) -> None:
         if not self.is_buffer and self._owner.get(self._key, self._first) is not self._first:
             raise UnsupportedError(
-                f"the parameter {self.name!r} has been replaced by another, which neither the optimizer nor the cluster has. "
-                "Copy the values into it instead, as load_state_dict does without assign=True, or create a new optimizer"
+                f"the parameter {self.name!r} has been replaced by another, which neither the "
+                "optimizer nor the cluster has. Copy the values into it instead, as "
+                "load_state_dict does without assign=True, or create a new optimizer"
             )
 
 
@@ -96,7 +98,9 @@ def _find_slots(model: torch.nn.Module, prefix: str, keeps_wrappers: bool) -> li
                     or tensor.layout != torch.strided
                 ):
                     raise UnsupportedError(
-                        f"{name!r} is lazy, sparse, quantized or on the meta device. Give it dense values before creating the optimizer, as a first forward pass does for a lazy module"
+                        f"{name!r} is lazy, sparse, quantized or on the meta device. Give it dense "
+                        "values before creating the optimizer, as a first forward pass does for a "
+                        "lazy module"
                     )
                 is_buffer = owner is module._buffers
                 slots.setdefault(id(tensor), Slot(owner, key, is_buffer)).names.append(name)
@@ -232,9 +236,10 @@ class ModelLink:
         for slot, stored, edit in zip(slots, self.stored_checksums(slots), edits, strict=True):
             if stored not in (slot.checksum, edit):
                 raise UnsupportedError(
-                    f"{slot.name!r} has been edited here, but other trainers have changed it since this one read it, "
-                    "and the edit would erase their steps. Call optimizer.pull() before the edit, and make it "
-                    "between two synchronous steps. Under another mode, send a difference with client.add"
+                    f"{slot.name!r} has been edited here, but other trainers have changed it since "
+                    "this one read it, and the edit would erase their steps. Call "
+                    "optimizer.pull() before the edit, and make it between two synchronous steps. "
+                    "Under another mode, send a difference with client.add"
                 )
             left += [slot] * (stored != edit)
         return left

@@ -173,15 +173,17 @@ class Optimizer(torch.optim.Optimizer):
         for module in find_tables(self._model):
             if module.client is not self.client:
                 raise UnsupportedError(
-                    f"the table {module.name!r} is a copy, or has another client than the optimizer. Build the model with "
-                    "this client, and give it the other's state_dict"
+                    f"the table {module.name!r} is a copy, or has another client than the "
+                    "optimizer. Build the model with this client, and give it the other's "
+                    "state_dict"
                 )
             if (
                 module.optimizer is not None
                 and self._catalog.tables.setdefault(module.name, module.table) != module.table
             ):
                 raise UnsupportedError(
-                    f"two modules define the table {module.name!r} in different ways. Give both the same arguments"
+                    f"two modules define the table {module.name!r} in different ways. Give both "
+                    "the same arguments"
                 )
 
     def _restore_rates(self) -> None:
@@ -263,8 +265,8 @@ class Optimizer(torch.optim.Optimizer):
     def param_groups(self, entries: Entries) -> None:
         self._entries[:] = entries
 
-    @property
-    def state(self) -> ClusterState:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def state(self) -> ClusterState:
         return self._cluster_state
 
     @state.setter
@@ -319,7 +321,8 @@ class Optimizer(torch.optim.Optimizer):
         """
         if not self._closer.alive:
             raise UnsupportedError(
-                "this optimizer has been closed, or a newer one has its parameters. A parameter has one optimizer at a time"
+                "this optimizer has been closed, or a newer one has its parameters. A parameter "
+                "has one optimizer at a time"
             )
         if len(self.param_groups) != len(self._groups):
             raise UnsupportedError(

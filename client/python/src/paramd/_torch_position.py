@@ -75,7 +75,7 @@ class Position:
         own = saved.get(self._client.rank or 0)
         if own is not None and own[2].get("era", 0) != self.facts.get("era", 0):
             own = None
-        self.own_steps = own and own[0]
+        self.own_steps = None if own is None else own[0]
         self.steps = steps if in_sync or own is None else own[0]
         # A rank that is new to the run has no place of its own in the data, and takes that of the furthest.
         resized = any(

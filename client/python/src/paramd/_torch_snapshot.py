@@ -35,8 +35,9 @@ def restore(
         (found.name, found.time.isoformat()) for found in client.list_snapshots()
     ):
         raise NotFoundError(
-            f"the checkpoint refers to the snapshot {name!r} of {checkpoint['time']}, which job {client.job!r} does not have. "
-            "If it is in another job or cluster, use copy_snapshot there and restore_from here"
+            f"the checkpoint refers to the snapshot {name!r} of {checkpoint['time']}, which job "
+            f"{client.job!r} does not have. If it is in another job or cluster, use copy_snapshot "
+            "there and restore_from here"
         )
     before = client.describe(holder).origin
     await_other_ranks()

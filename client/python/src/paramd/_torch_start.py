@@ -31,8 +31,10 @@ def _check_whole_match(
         return
     detail = f"it lacks {missing[0]!r}" if missing else "it was trained with other tensors"
     raise AlreadyExistsError(
-        f"job {link.client.job!r} has a model that only partly matches this one: {detail}. Nothing has changed. "
-        'Use another job, or a prefix. To keep the weights that match and start the others afresh, give resume="weights"'
+        f"job {link.client.job!r} has a model that only partly matches this one: {detail}. Nothing "
+        "has changed. "
+        "Use another job, or a prefix. To keep the weights that match and start the others "
+        'afresh, give resume="weights"'
     )
 
 
@@ -51,8 +53,9 @@ def take_cluster_values(link: ModelLink, position: Position, doubts: bool) -> No
             for slot, checksum in zip(slots, stored, strict=True):
                 slot.checksum = checksum
             link.undecided = UnsupportedError(
-                f"job {link.client.job!r} has been trained for {position.steps} steps, and other weights were loaded into the model before "
-                "its optimizer was created. Give the optimizer resume=False to start from the loaded weights, or resume=True to go on "
+                f"job {link.client.job!r} has been trained for {position.steps} steps, and other "
+                "weights were loaded into the model before its optimizer was created. Give the "
+                "optimizer resume=False to start from the loaded weights, or resume=True to go on "
                 "from the cluster's. To load the optimizer's state_dict as well also settles it"
             )
             return
@@ -127,7 +130,8 @@ class Start:
             and not (afresh or share or resume == "weights")
         ):
             raise AlreadyExistsError(
-                f"job {client.job!r} has trained {trained[0]!r} with another model. Nothing has changed. Use another job. "
+                f"job {client.job!r} has trained {trained[0]!r} with another model. Nothing has "
+                "changed. Use another job. "
                 'To start the rest afresh beside it, give resume="weights"'
             )
         version = least_version(new_slots)

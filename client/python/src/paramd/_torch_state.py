@@ -156,7 +156,8 @@ class ClusterState(MutableMapping[Any, State]):
         given = {key for key, value in state.items() if value is not None} - {"step", "ids"}
         if given and given != set(keys):
             raise ValueError(
-                f"the state of {name!r} has {sorted(given)}, and {type(group.config).__name__} with these settings keeps {sorted(keys)}"
+                f"the state of {name!r} has {sorted(given)}, and {type(group.config).__name__} "
+                f"with these settings keeps {sorted(keys)}"
             )
         return [_arrays.to_numpy(real(state[key])) for key in keys if given]
 

@@ -66,7 +66,9 @@ class Stepper:
             and not (self._probes and all(is_sync(catalog.mode_of(group)) for group in groups))
         ):
             raise UnsupportedError(
-                "clip_norm is of the mean of all ranks, so every tensor must be in Sync without a quorum. Or give the optimizer config its own clip_norm, which clips each rank's gradient of each tensor"
+                "clip_norm is of the mean of all ranks, so every tensor must be in Sync without a "
+                "quorum. Or give the optimizer config its own clip_norm, which clips each rank's "
+                "gradient of each tensor"
             )
         # Rounds may have gone on without this rank, or its schedulers may have yet to catch up.
         self._behind = True
@@ -185,8 +187,9 @@ class Stepper:
                 position.steps, position.record, position.facts = steps, record, facts
         if position.steps != steps and (self._link.loaded_stores() or self._state.changed()):
             raise UnsupportedError(
-                f"a checkpoint has been loaded here, but the other ranks have taken {position.steps - steps} steps since, which it would erase. "
-                "Load it on all ranks between the same two steps, or call optimizer.pull() to go on without it"
+                "a checkpoint has been loaded here, but the other ranks have taken "
+                f"{position.steps - steps} steps since, which it would erase. Load it on all ranks "
+                "between the same two steps, or call optimizer.pull() to go on without it"
             )
         position.follow()
         return rejoins() and not self._has_stepped and position.own_steps != own_steps

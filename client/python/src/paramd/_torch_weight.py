@@ -15,14 +15,16 @@ from ._tables import Ids
 from ._torch_table import TableStore
 
 # What needs no values, and so means for a table what it means for any parameter.
-_PROPERTIES = frozenset(
-    "grad _grad requires_grad dtype device layout ndim itemsize is_leaf grad_fn retains_grad _version is_cpu "
-    "is_cuda is_xla is_meta is_sparse is_quantized is_nested is_mkldnn names _backward_hooks".split()
-)
-_METHODS = frozenset(
-    "__hash__ __dir__ dim ndimension element_size is_floating_point is_complex requires_grad_ get_device "
-    "backward new_zeros new_ones new_full new_empty new_tensor".split()
-)
+_PROPERTIES = frozenset({
+    "grad", "_grad", "requires_grad", "dtype", "device", "layout", "ndim", "itemsize", "is_leaf",
+    "grad_fn", "retains_grad", "_version", "is_cpu", "is_cuda", "is_xla", "is_meta", "is_sparse",
+    "is_quantized", "is_nested", "is_mkldnn", "names", "_backward_hooks",
+})  # fmt: skip
+_METHODS = frozenset({
+    "__hash__", "__dir__", "dim", "ndimension", "element_size", "is_floating_point", "is_complex",
+    "requires_grad_", "get_device", "backward", "new_zeros", "new_ones", "new_full", "new_empty",
+    "new_tensor",
+})  # fmt: skip
 
 
 def refuse(name: str, use: str) -> NoReturn:
@@ -96,14 +98,14 @@ class TableWeight(torch.nn.Parameter):
             refuse(
                 next((leaf.store.name for leaf in given if isinstance(leaf, cls)), ""), f"`{name}`"
             )
-        with torch._C.DisableTorchFunctionSubclass():
+        with torch._C.DisableTorchFunctionSubclass():  # type: ignore[no-untyped-call]
             return func(*args, **kwargs or {})
 
     @property
     def shape(self) -> Any:  # type: ignore[override]
         return _Shape(self.store)
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> int:
@@ -133,7 +135,7 @@ class TableWeight(torch.nn.Parameter):
     def _set_gradient(self, ids: Ids, rows: Tensor, like: Tensor) -> None:
         # Some reductions, such as the infinity norm, refuse a tensor without elements.
         gradient = rows.to(like).contiguous() if len(ids) else like.new_zeros(1, self.store.dim)
-        with torch._C.DisableTorchFunctionSubclass():
+        with torch._C.DisableTorchFunctionSubclass():  # type: ignore[no-untyped-call]
             self.grad = None
             # Autograd wants a gradient of the parameter's own shape.
             self.data = like.new_zeros(()).expand(gradient.shape)

@@ -59,7 +59,7 @@ class _Run:
         script = ["-m"] * self._arguments.module + [self._arguments.script, *self._arguments.rest]
         return subprocess.Popen(
             [sys.executable, *script],
-            env=self._environment | own,
+            env={**self._environment, **own},
             preexec_fn=bound_to_parent(signal.SIGKILL),
         )
 

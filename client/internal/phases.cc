@@ -1,0 +1,51 @@
+#include "client/internal/phases.h"
+
+#include <algorithm>
+
+#include "absl/functional/function_ref.h"
+#include "proto/placement.h"
+#include "proto/status_macros.h"
+
+namespace paramd::internal {
+namespace {
+
+// Gives the other shards the staleness that the leader has found.
+void PassOnStaleness(Exchange& exchange) {
+  for (Exchange::Shard& shard : absl::MakeSpan(exchange.shards).subspan(1)) {
+    for (v1::Step& step : *shard.messages[0].request->mutable_push()->mutable_steps()) {
+      const auto outcome = exchange.outcomes.find(step.generation());
+      if (std::ranges::count(exchange.to_weigh, step.generation()) > 0)
+        step.set_staleness(outcome == exchange.outcomes.end() ? 0 : outcome->second.staleness());
+    }
+  }
+  exchange.to_weigh.clear();
+}
+
+// Sends each shard no more than its first `limit(shard)` messages.
+absl::Status RunFirst(Exchange& exchange, absl::FunctionRef<size_t(uint32_t)> limit, Lane& lane,
+                      absl::Time deadline) {
+  for (uint32_t shard = 0; shard < exchange.shards.size(); ++shard)
+    exchange.shards[shard].limit = limit(shard);
+  absl::Status status = lane.streams.Run(exchange, deadline);
+  for (Exchange::Shard& shard : exchange.shards) shard.limit = SIZE_MAX;
+  return status;
+}
+
+}  // namespace
+
+absl::Status RunPush(Exchange& exchange, Lane& lane, absl::Time deadline) {
+  if (!exchange.to_weigh.empty()) {
+    const auto leaders_first = [](uint32_t shard) { return shard == kLeader ? 1 : 0; };
+    RETURN_IF_ERROR(RunFirst(exchange, leaders_first, lane, deadline));
+    PassOnStaleness(exchange);
+  }
+  if (exchange.ends_together) {
+    const auto but_last = [&](uint32_t shard) {
+      return exchange.shards[shard].messages.size() - 1;
+    };
+    RETURN_IF_ERROR(RunFirst(exchange, but_last, lane, deadline));
+  }
+  return lane.streams.Run(exchange, deadline);
+}
+
+}  // namespace paramd::internal
