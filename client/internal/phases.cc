@@ -21,6 +21,11 @@ void PassOnStaleness(Exchange& exchange) {
   exchange.to_weigh.clear();
 }
 
+// Whether one shard alone may have refused its share.
+bool IsRefusal(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) || absl::IsInvalidArgument(status);
+}
+
 // Sends each shard no more than its first `limit(shard)` messages.
 absl::Status RunFirst(Exchange& exchange, absl::FunctionRef<size_t(uint32_t)> limit, Lane& lane,
                       absl::Time deadline) {
@@ -43,7 +48,16 @@ absl::Status RunPush(Exchange& exchange, Lane& lane, absl::Time deadline) {
     const auto but_last = [&](uint32_t shard) {
       return exchange.shards[shard].messages.size() - 1;
     };
-    RETURN_IF_ERROR(RunFirst(exchange, but_last, lane, deadline));
+    const absl::Status sent = RunFirst(exchange, but_last, lane, deadline);
+    if (IsRefusal(sent)) {
+      // The other shards finish the push, so that the trainer's next cannot join the same round.
+      const auto all_unless_refused = [&](uint32_t shard) {
+        const size_t answered = exchange.shards[shard].answered;
+        return answered < but_last(shard) ? answered : SIZE_MAX;
+      };
+      RunFirst(exchange, all_unless_refused, lane, deadline).IgnoreError();
+    }
+    RETURN_IF_ERROR(sent);
   }
   return lane.streams.Run(exchange, deadline);
 }

@@ -106,6 +106,8 @@ TrainerIds WhosePushIs(bool whole, const Answers& drained) {
   for (const v1::PeerResponse& answer : drained) {
     for (const v1::JobState& job : answer.jobs()) {
       for (const v1::TrainerProgress& trainer : job.trainers()) {
+        // A shard that has crashed passes over a push, whatever became of it.
+        if (whole && trainer.missed()) continue;
         if (whole == (trainer.whole() >= trainer.begun())) found.insert(trainer.trainer());
       }
     }

@@ -113,6 +113,7 @@ void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
       continue;
     trainer->teams.push_back(generation);
     if (!entry->team->HasMember(id.trainer)) trainer->round.set_joined(true);
+    if (!taken && generation == push.record_holder) trainer->push->record_holder = 0;
     if (taken || share.skipped) continue;
     trainer->Discard(generation);
     ++traffic_.stale_gradients;

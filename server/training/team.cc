@@ -169,6 +169,7 @@ void Team::EndSealedOffers(const Ruling& ruling, std::vector<uint64_t>& discarde
         discarded.push_back(trainer);
         round->ticket.samples -= offer->terms.samples();
         offer = round->offers.erase(offer);
+        round->ticket.momentum = MomentumOf(round->offers);
         continue;
       }
       if (ends) offer->terms.set_whole(true);
