@@ -91,11 +91,8 @@ class Habits:
                 value.mul_(0.5)
 
     def flush(self):
-        # As before a checkpoint under DistributedDataParallel, the other ranks have stopped reading.
-        self.side.barrier.wait()
         if hasattr(self.side, "client") and self.side.rank == 0:
             self.side.client.flush()
-        self.side.barrier.wait()
 
     def clip_by_hand(self):
         self.optimizer.zero_grad()

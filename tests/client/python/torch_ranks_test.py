@@ -88,6 +88,22 @@ def test_all_ranks_roll_back_to_a_checkpoint(job):
     expect_same(program, 3)
 
 
+def test_a_snapshot_after_a_load_waits_for_a_rank_that_is_still_evaluating(job):
+    def program(side):
+        model, optimizer = side.net()
+        best = copy.deepcopy(model.state_dict())
+        side.train(model, optimizer, 2)
+        time.sleep(side.rank)
+        last = parameters(model)
+        model.load_state_dict(best)
+        if side.rank == 0 and hasattr(side, "client"):
+            side.client.save_snapshot("best")
+        return last, parameters(model)
+
+    expect_same(program, 2)
+    same(torch.from_numpy(paramd.Client().pull("t", range(IDS))), ROWS)
+
+
 @pytest.mark.parametrize("swaps_back", [True, False])
 def test_a_paused_rank_that_swaps_weights_erases_nobodys_steps(job, swaps_back):
     def program(side):

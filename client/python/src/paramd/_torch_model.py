@@ -143,6 +143,7 @@ class ModelLink:
     Attributes:
         claim: returns those of some edited names that this process is to assign, or None if it is no
             member of a round. The newest optimizer sets it.
+        await_readers: returns once no other rank can be reading a table's rows. The same sets it.
         shared: other processes may step the tensors.
         phases: by name, how many optimizers of this process have had the tensor.
         undecided: the error to raise while it is open whether the model's or the cluster's values count.
@@ -157,6 +158,7 @@ class ModelLink:
         self.slots: list[Slot] = []
         self.stores: list[TableStore] = []
         self.claim: Callable[[list[str]], list[str] | None] = lambda _: None
+        self.await_readers: Callable[[], None] = lambda: None
         self.shared = False
         self.phases: collections.Counter[str] = collections.Counter()
         self.undecided: Error | None = None
@@ -275,6 +277,7 @@ class ModelLink:
             raise self.undecided
         for slot in self.slots:
             slot.check_not_replaced()
+        self.await_readers()
         self.send(self.edited())
 
     def move_to_shared_memory(self, slots: Iterable[Slot]) -> None:

@@ -116,28 +116,29 @@ class Optimizer(torch.optim.Optimizer):
         self._catalog = Catalog(self._link, choose_mode(client, mode, existing.get(holder), share))
         self._describe_tables()
         self._position = Position(client, holder)
+        names = [name for group in self._groups for name in group.names]
+        attendance = Attendance(
+            client, names, share, phase=max(self._link.phases[name] for name in names)
+        )
         self._stepper = Stepper(
             self._link,
             self._catalog,
             self._position,
             self._cluster_state,
+            attendance,
             self._groups,
             self._entries,
             share,
             clip_norm,
             local_gradients,
         )
-        self._start(resume, share)
+        self._start(attendance, names, resume, share)
 
-    def _start(self, resume: Resume, share: bool) -> None:
+    def _start(self, attendance: Attendance, names: list[str], resume: Resume, share: bool) -> None:
         link = self._link
-        names = [name for group in self._groups for name in group.names]
         self._replace_earlier(names)
-        attendance = Attendance(
-            self.client, names, share, phase=max(link.phases[name] for name in names)
-        )
         under_way = attendance.enter()
-        self._closer = weakref.finalize(self, self._stepper.end, attendance.leave)
+        self._closer = weakref.finalize(self, self._stepper.end)
         try:
             start = Start(link, self._catalog, self._groups, self._position, resume, share)
             self._cluster_state.reset(

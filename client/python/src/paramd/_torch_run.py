@@ -3,15 +3,17 @@
 import json
 import os
 import random
+import re
 import time
 from typing import Any
 
 from ._client import Client, rejoins
-from ._errors import AlreadyExistsError, Error
+from ._errors import AlreadyExistsError, DeadlineExceededError, Error
 
 # How long a rank waits for rank 0, as a first round does for the last trainer.
 GATHER_SECONDS = 60
 _POLL_SECONDS = 0.02
+_READERS_SECONDS = 600
 
 
 def _launch() -> str:
@@ -32,13 +34,15 @@ class Attendance:
         self._client, self._tensors, self._share, self._phase = client, tensors, share, phase
         self._id = random.SystemRandom().getrandbits(64)
         self._ready = False
+        # Since the last step: the loads that it has sent, and how many it has stopped reading for.
+        self._loads = self._stops = 0
         self._launch = f"{_launch()}/{client.trainers or 1}"
         # Of each other attendee: its age when it had last called, as first seen from here.
         self._first_seen: dict[str, float] = {}
 
     def _call(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Returns this attendee and the others. One is `alive` if it has called since it was first seen."""
-        run = f"{self._launch}#{self._phase}"
+        run = f"{self._launch}#{self._phase}#{self._stops}"
         listed = [
             json.loads(text)
             for text in self._client._connection.attend(self._id, run, self._tensors, self._ready)
@@ -48,8 +52,8 @@ class Attendance:
         for other in others:
             last_call = other["age_seconds"] - other["silent_seconds"]
             other["alive"] = last_call > self._first_seen.setdefault(other["id"], last_call) + 1e-6
-            other["launch"], _, phase = other["run"].rpartition("#")
-            other["phase"] = int(phase) if phase.isdecimal() else 0
+            parts = re.fullmatch(r"(.*)#(\d+)#(\d+)", other["run"]) or (None, other["run"], 0, 0)
+            other |= {"launch": parts[1], "phase": int(parts[2]), "stops": int(parts[3])}
         return own, others
 
     def _is_rival(self, other: dict[str, Any]) -> bool:
@@ -102,6 +106,46 @@ class Attendance:
     def announce_ready(self) -> None:
         self._ready = True
         self._call()
+
+    def flush(self, waits: bool) -> None:
+        """Says that this rank has stopped reading. Before a load it `waits` until the others have too."""
+        if not waits and self._stops > self._loads:
+            return
+        self._stops = self._loads + 1
+        deadline = time.monotonic() + _READERS_SECONDS
+        while (others := self._call()[1]) and waits and (readers := self._readers(others)):
+            if time.monotonic() > deadline:
+                raise DeadlineExceededError(
+                    f"a loaded table or optimizer state waits for rank {readers[0]}, which may still "
+                    "be reading the old one. Have every rank call client.flush() after the load"
+                )
+            time.sleep(_POLL_SECONDS)
+        self._loads += waits
+
+    def _readers(self, others: list[dict[str, Any]]) -> list[int]:
+        """Returns the ranks that have neither flushed nor paused, and do not wait in a round."""
+        seated = [
+            trainer
+            for trainer in self._client.status()[0].get("trainers", [])
+            if trainer.get("state") in ("JOINING", "MEMBER", "PAUSED")
+        ]
+        # Members lag only while others wait in a round.
+        round_is_open = any(int(trainer.get("lag", 0)) for trainer in seated)
+        stopped = {
+            trainer.get("rank", 0)
+            for trainer in seated
+            if trainer["state"] != "MEMBER" or (round_is_open and not int(trainer.get("lag", 0)))
+        }
+        return [
+            other["rank"]
+            for other in others
+            if other["stops"] < self._stops and other["rank"] not in stopped
+        ]
+
+    def note_step(self) -> None:
+        if self._stops:
+            self._loads = self._stops = 0
+            self._call()
 
     def leave(self) -> None:
         try:

@@ -1,6 +1,5 @@
 """One step of a model on the cluster, in which several ranks behave as under DistributedDataParallel."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -22,6 +21,7 @@ from ._torch_gradients import (
 from ._torch_groups import Group, check_cycle
 from ._torch_model import ModelLink, Slot, real
 from ._torch_position import Position
+from ._torch_run import Attendance
 from ._torch_start import fingerprint
 from ._torch_state import ClusterState
 
@@ -41,13 +41,14 @@ class Stepper:
         catalog: Catalog,
         position: Position,
         state: ClusterState,
+        attendance: Attendance,
         groups: list[Group],
         entries: Entries,
         share: bool,
         clip_norm: float | None,
         local_gradients: bool,
     ) -> None:
-        self.client = link.client
+        self.client, self._attendance = link.client, attendance
         self._link, self._catalog, self._position, self._state = link, catalog, position, state
         self._groups, self._entries, self._clip_norm = groups, entries, clip_norm
         self._model = fingerprint(link)
@@ -78,7 +79,7 @@ class Stepper:
     def begin(self) -> None:
         """Is called when the groups have changed, or the cluster's tensors have been taken anew."""
         self._behind = True
-        self._link.claim = self._claim
+        self._link.claim, self._link.await_readers = self._claim, self._await_readers
         if self._write not in self.client._writers:
             self.client._writers.append(self._write)
         for slot in (slot for group in self._groups for slot in group.slots):
@@ -98,21 +99,22 @@ class Stepper:
             self.send_changes()
             self._position.write_changes()
 
-    def end(self, leave: Callable[[], None]) -> None:
-        """Sends the last changes, and then has the run `leave` the tensors."""
+    def end(self) -> None:
+        """Sends the last changes, and then leaves the tensors."""
         try:
             if self._write in self.client._writers:
                 self.client._writers.remove(self._write)
-                if self.client._usable:
+                if self.client._usable and self._link.undecided is None:
+                    self._await_readers()
                     self._write()
         finally:
             if self._guard:
                 self._guard.remove()
             if self._link.claim == self._claim:
-                self._link.claim = lambda _: None
+                self._link.claim, self._link.await_readers = lambda _: None, lambda: None
             for store in self._link.stores:
                 store.attended = False
-            leave()
+            self._attendance.leave()
 
     def _claim(self, names: list[str]) -> list[str] | None:
         if not self.in_sync:
@@ -144,6 +146,15 @@ class Stepper:
     def await_other_ranks(self) -> None:
         if self._probes:
             self._probe({self._position.holder: None})
+
+    def _await_readers(self) -> None:
+        """All ranks read one copy of the rows and the state, so a load waits for those that lag."""
+        if not self._probes:
+            return
+        loads = bool(self._link.loaded_stores() or self._state.changed())
+        self._attendance.flush(waits=loads)
+        if loads and self._has_stepped and self._pauses != self.client._pauses:
+            self._catch_up()
 
     def _alter(self) -> None:
         replaced = self._state.changed()
@@ -220,6 +231,7 @@ class Stepper:
     ) -> float | None:
         """`scale` and `overflow` are a GradScaler's. Returns the gradient's norm, if it is clipped."""
         link, position = self._link, self._position
+        self._attendance.note_step()
         check_cycle(self._groups, self._entries, dense)
         stepping = self._stepping()
         gradients = self._gradients(stepping, scale, overflow)
