@@ -151,9 +151,12 @@ class Server final : public GrpcServer {
     grpc::ServerBuilder builder;
     builder.experimental().AddPassiveListener(SecurityOf(options), acceptor_);
     grpc::ResourceQuota quota;
-    // Near its quota, gRPC narrows its windows. The largest request must fit.
-    builder.SetResourceQuota(quota.Resize(std::max(options.message_bytes, 4 * kMaxMessageBytes))
-                                 .SetMaxThreads(static_cast<int>(2 * options.max_connections)));
+    // Near its quota, gRPC narrows its windows, so the largest request must fit with room to spare.
+    // But the buffers of many connections fill the quota, so a small process gets less.
+    const uint64_t bytes = std::clamp<uint64_t>(10 * options.message_bytes,
+                                                5 * kMaxMessageBytes / 2, 4 * kMaxMessageBytes);
+    builder.SetResourceQuota(
+        quota.Resize(bytes).SetMaxThreads(static_cast<int>(2 * options.max_connections)));
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 64);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.RegisterService(&paramd_).RegisterService(&admin_).RegisterService(&peering_);
