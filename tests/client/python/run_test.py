@@ -48,7 +48,9 @@ WAITS = """
 import os, sys, time, paramd
 paramd.Client().list()
 print(os.getpid(), flush=True)
-time.sleep(600)
+# Python misses a signal that comes just before a sleep, until that ends.
+while True:
+    time.sleep(0.1)
 """
 
 
