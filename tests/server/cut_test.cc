@@ -1,7 +1,9 @@
 // Numbered pushes, cuts and claims, one message at a time.
 
 #include <atomic>
+#include <mutex>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -116,23 +118,33 @@ TEST_F(Cuts, AShardThatStopsBeforeItCanActCatchesUpAtItsStart) {
 TEST_F(Cuts, AShardThatRestartsBetweenAnyTwoStepsOfTheLeaderLosesNothing) {
   nodes_.Count(1);
   Must(nodes_.Ask(&Node::SaveSnapshot, "name: 's'"));
+  // The leader's background work calls shard 1 too, so a restart may still be under way when the
+  // test's own call returns. Setting the countdown waits for that.
+  std::mutex restarting;
+  int countdown = 0;
+  const auto set_countdown = [&](int steps) {
+    const std::scoped_lock lock(restarting);
+    return std::exchange(countdown, steps);
+  };
+  nodes_.drops = [&](uint32_t shard, const v1::PeerRequest& /*request*/) {
+    if (shard != 1) return false;
+    const std::scoped_lock lock(restarting);
+    if (countdown > 0 && --countdown == 0) nodes_.Replace(1);
+    return false;
+  };
   uint64_t pushes = 0;
   for (int work = 0; work < 3; ++work) {
-    for (int steps = 1, left = 0; left <= 0; ++steps) {
+    for (int steps = 1, left = 0; left == 0; ++steps) {
       SCOPED_TRACE(absl::StrCat("work ", work, ", step ", steps));
       // A push that only the leader has seen.
       ASSERT_OK(Push(0, ++pushes));
       if (work == 2) nodes_.Replace(1);  // So that the leader settles the cluster.
-      left = steps;
-      nodes_.drops = [&](uint32_t shard, const v1::PeerRequest& /*request*/) {
-        if (shard == 1 && --left == 0) nodes_.Replace(1);
-        return false;
-      };
+      set_countdown(steps);
       const std::string create = absl::StrCat("definitions { dim: 1 name: 'n", pushes, "' }");
       (work == 0 ? nodes_.Ask(&Node::Create, create).status()
                  : nodes_.Ask(&Node::Digest, "").status())
           .IgnoreError();
-      nodes_.drops = {};
+      left = set_countdown(0);
       ASSERT_OK(nodes_.Ask(&Node::Create, create));
       ASSERT_OK(Push(1, pushes));
       ASSERT_THAT(Must(nodes_.Counts()), Each(1 + pushes));
@@ -140,6 +152,7 @@ TEST_F(Cuts, AShardThatRestartsBetweenAnyTwoStepsOfTheLeaderLosesNothing) {
       ASSERT_FALSE(Must(nodes_.Ask(&Node::GetCluster, "")).has_loss());
     }
   }
+  nodes_.Drop();
 }
 
 TEST_F(Cuts, ASaveThatIsResentAfterItsRemovalIsRefused) {
