@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
+#include "proto/placement.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {
@@ -66,8 +67,15 @@ absl::StatusOr<RowBatch> NextBatch(Session& session, Courier& courier, const v1:
   if (!spec.layout.is_table())
     return absl::InvalidArgumentError(
         absl::StrCat(Quoted(table), " is a dense parameter, and has no rows"));
-  if (cursor.position > 0 && cursor.origin != info.origin())
-    return absl::AbortedError(absl::StrCat(Quoted(table), " has been restored during the scan"));
+  // Rows with other arrays of state are of another origin, to a scan that reads those.
+  uint64_t origin = info.origin();
+  if (options.content == Content::kWithState) {
+    for (const auto& state : spec.optimizer.states()) origin = (origin * 31) + HashName(state.name);
+  }
+  if (cursor.position > 0 && cursor.origin != origin) {
+    return absl::AbortedError(absl::StrCat(
+        Quoted(table), " has been restored during the scan, or has other optimizer state now"));
+  }
   const size_t row_bytes = options.content == Content::kIdsOnly
                                ? 0
                                : spec.RowBytes(options.content == Content::kWithState);
@@ -96,7 +104,7 @@ absl::StatusOr<RowBatch> NextBatch(Session& session, Courier& courier, const v1:
       position = request.end();
     }
   }
-  cursor = {.done = position == kScanPositions, .origin = info.origin(), .position = position};
+  cursor = {.done = position == kScanPositions, .origin = origin, .position = position};
   return batch;
 }
 

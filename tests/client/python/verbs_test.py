@@ -72,6 +72,18 @@ def test_a_scan_gives_each_lasting_row_once_while_others_come_and_go(client):
     assert batch > 10 and sorted(seen) == lasting.tolist()
 
 
+def test_a_scan_with_state_ends_if_the_table_gets_other_state(client):
+    client.create_table("t", 1, optimizer=paramd.SGD(momentum=0.5))
+    client.assign("t", np.ones((2000, 1)), ids=range(2000))
+    batches = client.scan("t", with_state=True, batch_rows=100)
+    next(batches)
+    client.alter("t", optimizer=paramd.SGD(momentum=0.9))
+    next(batches)
+    client.alter("t", optimizer=paramd.Adagrad())
+    with pytest.raises(paramd.RestoredError, match="other optimizer state"):
+        next(batches)
+
+
 def test_a_scan_goes_on_through_alterations_and_ends_at_a_restore(client):
     client.create_table("t", 1, optimizer=paramd.SGD())
     client.assign("t", np.ones((2000, 1)), ids=range(2000))
