@@ -129,7 +129,8 @@ TEST_F(Cuts, AShardThatRestartsBetweenAnyTwoStepsOfTheLeaderLosesNothing) {
   nodes_.drops = [&](uint32_t shard, const v1::PeerRequest& /*request*/) {
     if (shard != 1) return false;
     const std::scoped_lock lock(restarting);
-    if (countdown > 0 && --countdown == 0) nodes_.Replace(1);
+    if (countdown == 0) return false;
+    if (--countdown == 0) nodes_.Replace(1);
     return false;
   };
   uint64_t pushes = 0;
