@@ -196,7 +196,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
   }
   const auto replay = [this](const v1::Event& event) {
     if (event.has_confirm()) return Confirm(Now() + absl::Seconds(5));
-    if (!event.has_page() && !event.has_write())
+    if (!event.has_page() && !event.has_write() && !event.has_expire())
       return absl::InvalidArgumentError("only data moves with slots");
     if (const std::shared_ptr<Journal> standby = journal(); standby != nullptr && event.has_page())
       standby->AwaitLull();

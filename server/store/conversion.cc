@@ -56,7 +56,7 @@ absl::StatusOr<std::shared_ptr<Tensor>> Convert(std::shared_ptr<Tensor> tensor, 
                                                 uint64_t steps) {
   const Spec& from = tensor->spec();
   if (from.definition.expire_after() != spec.definition.expire_after())
-    tensor->FreeExpired(steps, steps);
+    tensor->Rewind(steps, steps);
   if (from.StoresLike(spec)) {
     tensor->Redefine(std::move(spec));
     return tensor;

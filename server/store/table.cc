@@ -100,7 +100,10 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
   }
   uint64_t highest = horizon_;
   if (!selection.replayed) selection.horizon = std::max(highest, selection.steps);
-  while (highest < selection.horizon &&
+  // A change to rows that are on their way here goes by the count of the shard that sends them,
+  // which says nothing about this shard's own rows.
+  const bool own = selection.ids.empty() || slots_.Serves(RowSlot(selection.ids[0]));
+  while (own && highest < selection.horizon &&
          !horizon_.compare_exchange_weak(highest, selection.horizon)) {
   }
   std::atomic<uint64_t> skipped = 0;
@@ -117,7 +120,9 @@ void Table::Stamp(Stripe& stripe, uint32_t row, uint64_t step) const {
 }
 
 size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
-  // A row that is on its way here may have a change behind it.
+  // A row that is on its way here may have a change behind it. Such a change can also be from
+  // before the step count went back, and then is ahead of this shard's own horizon.
+  steps = std::min<uint64_t>(steps, horizon_);
   const auto dead = [&](Bytes row) {
     return spec().HasExpired(row, steps) &&
            slots_.Serves(RowSlot(ReadUnaligned<uint64_t>(row.data())));

@@ -40,7 +40,8 @@ class Table final : public Tensor {
   bool Purge(Cursor& cursor) override;
   absl::Status Scan(const v1::ScanRequest& request, uint64_t steps, size_t most,
                     std::vector<uint64_t>& ids) const override;
-  void FreeExpired(uint64_t steps, uint64_t next_steps) override;
+  void FreeExpired(const SlotSet& slots, uint64_t steps) override;
+  void Rewind(uint64_t steps, uint64_t next_steps) override;
   void SetLost(bool lost) override { lost_ = lost; }
 
  private:

@@ -75,7 +75,8 @@ std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots,
     const Bytes stored = stripe.Row(row);
     const uint32_t slot = RowSlot(ReadUnaligned<uint64_t>(stored.data()));
     block = stripe.pages.block();
-    if (slots[slot] && slots_.Holds(slot) && !spec().HasExpired(stored, horizon_))
+    const bool expired = slots_.Serves(slot) && spec().HasExpired(stored, horizon_);
+    if (slots[slot] && slots_.Holds(slot) && !expired)
       page.insert(page.end(), stored.begin(), stored.end());
   };
   return Advance(*this, cursor, copy) ? std::optional(block) : std::nullopt;
@@ -114,13 +115,20 @@ absl::Status Table::Scan(const v1::ScanRequest& request, uint64_t steps, size_t 
   return absl::OkStatus();
 }
 
-void Table::FreeExpired(uint64_t steps, uint64_t next_steps) {
+void Table::Rewind(uint64_t steps, uint64_t next_steps) {
   horizon_ = std::min<uint64_t>(horizon_, next_steps);
+  FreeExpired(slots_.served(), steps);
+}
+
+void Table::FreeExpired(const SlotSet& slots, uint64_t steps) {
   if (!spec().expires()) return;
   for (Stripe& stripe : stripes_) {
     const absl::MutexLock lock(stripe.pages.mu);
     for (uint32_t row = stripe.rows(); row-- > 0;) {
-      if (!spec().HasExpired(stripe.Row(row), steps)) continue;
+      const Bytes stored = stripe.Row(row);
+      if (!spec().HasExpired(stored, steps) ||
+          !slots[RowSlot(ReadUnaligned<uint64_t>(stored.data()))])
+        continue;
       stripe.Remove(row);
       if (stripe.pages.block() == 0) --rows_;
     }

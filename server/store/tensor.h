@@ -126,9 +126,12 @@ class Tensor {
   virtual absl::Status Scan(const v1::ScanRequest& request, uint64_t steps, size_t most,
                             std::vector<uint64_t>& ids) const = 0;
 
-  // Frees the rows that have expired by `steps`, so that neither a later expiry nor a step count
-  // that goes back to `next_steps` brings one to life again.
-  virtual void FreeExpired(uint64_t /*steps*/, uint64_t /*next_steps*/) {}
+  // Frees the rows of `slots` that have expired by `steps`, so that neither a later expiry nor a
+  // step count that goes back brings one to life again.
+  virtual void FreeExpired(const SlotSet& /*slots*/, uint64_t /*steps*/) {}
+  // The step count goes back from `steps` to `next_steps`. This concerns the served slots alone:
+  // rows that are on their way here expire as the shard that sends them says.
+  virtual void Rewind(uint64_t /*steps*/, uint64_t /*next_steps*/) {}
 
   // Copies the next 1 MiB or so of what is in `slots`, which may be nothing, and returns its block.
   // Nothing at the end. A tensor that Inserts these pages, and takes each change made meanwhile in

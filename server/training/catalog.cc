@@ -42,7 +42,7 @@ bool Entry::Begin(PushId id, const OpenPush& push, const Share& share) {
   } else if (push.kind == v1::PushRequest::LOAD && tensor->spec().layout.is_table()) {
     tensor->SetLost(false);
   } else if (Change{.kind = push.kind}.loads()) {
-    if (ticket.step < step) tensor->FreeExpired(step, ticket.step);
+    if (ticket.step < step) tensor->Rewind(step, ticket.step);
     step = samples = ticket.step;
   }
   return true;

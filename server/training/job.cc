@@ -108,7 +108,9 @@ void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
   for (const auto& [generation, share] : push.shares) {
     Entry* entry = catalog_.Find(generation);
     if (entry == nullptr) continue;
+    const uint64_t steps = entry->step;
     const bool taken = entry->Begin(id, push, share);
+    if (entry->step < steps) recorder_.RecordRewind(generation, steps);
     if (trainer == nullptr || entry->team == nullptr || push.kind != v1::PushRequest::GRADIENT)
       continue;
     trainer->teams.push_back(generation);

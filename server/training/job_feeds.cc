@@ -147,8 +147,7 @@ void Job::TakeState(const v1::StreamHeader& state) {
   for (const v1::TensorState& saved : state.tensors()) {
     Entry* entry = catalog_.Find(saved.info().generation());
     if (entry == nullptr) continue;
-    if (saved.info().step() < entry->step)
-      entry->tensor->FreeExpired(entry->step, saved.info().step());
+
     entry->step = saved.info().step();
     entry->samples = saved.info().samples();
     entry->version = saved.info().version();
@@ -229,6 +228,10 @@ absl::Status Job::ReplayProgress(const v1::Event& event) {
       EndRound(entry, *round, {event.stepped().rows_skipped(), event.stepped().squared_norm()});
       break;
     }
+    case v1::Event::kExpire:
+      if (const Entry* entry = catalog_.Find(event.expire().generation()))
+        entry->tensor->FreeExpired(SlotsOfRuns(event.expire().slot_runs()), event.expire().steps());
+      break;
     case v1::Event::kCutShort:
       EndPushes(event.cut_short().trainers());
       break;

@@ -89,6 +89,19 @@ void Recorder::Record(absl::FunctionRef<void(v1::Event&)> fill) {
   standby_->Append(std::move(event));
 }
 
+void Recorder::RecordRewind(uint64_t generation, uint64_t steps) {
+  for (const std::shared_ptr<Feed>& feed : feeds_) {
+    if (!feed->slots()) continue;
+    v1::Event event;
+    event.set_job(job_);
+    event.mutable_expire()->set_generation(generation);
+    event.mutable_expire()->set_steps(steps);
+    const std::vector<uint32_t> runs = RunsOf(*feed->slots());
+    event.mutable_expire()->mutable_slot_runs()->Assign(runs.begin(), runs.end());
+    feed->Append(std::move(event));
+  }
+}
+
 void Recorder::Send(Feed& feed, v1::Event event) {
   event.set_job(job_);
   if (&feed == standby_) uncommitted_ = true;

@@ -73,6 +73,8 @@ class Recorder {
   bool has_standby() const { return standby_ != nullptr; }
   // Tells the standby, if there is one, of the event that `fill` describes.
   void Record(absl::FunctionRef<void(v1::Event&)> fill);
+  // Tells the shards that gain slots that a tensor's step count goes back from `steps`.
+  void RecordRewind(uint64_t generation, uint64_t steps);
   // Sends to one feed, once it has room. It must not be called under the job's lock.
   void Send(Feed& feed, v1::Event event);
   void SendToStandby(v1::Event event) { Send(*standby_, std::move(event)); }
