@@ -13,8 +13,8 @@ cc_library(
         "//optimizer",
         "//optimizer/paddle:messages",
         "//proto:admin_cc",
-        "//proto:stream",
-        "//proto:transport",
+        "//proto/storage",
+        "//proto/net",
         "@conda//:json",
     ],
     alwayslink = True,  # For libparamd.so.

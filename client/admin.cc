@@ -1,27 +1,25 @@
 #include "client/admin.h"
 
 #include <algorithm>
-#include <future>
 #include <memory>
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "client/internal/model_files.h"
 #include "client/internal/parts.h"
 #include "client/internal/session.h"
 #include "client/internal/survey.h"
 #include "client/internal/weights_file.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/executor.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/snapshot_files.h"
 
 namespace paramd {
 namespace {
 
 using internal::Session;
-
-constexpr absl::Duration kStatusTimeout = absl::Seconds(2);
 
 v1::SnapshotRequest About(const std::string& name, uint64_t id = 0) {
   v1::SnapshotRequest request;
@@ -38,19 +36,19 @@ absl::StatusOr<Response> Watch(Session& session, std::string_view method, const 
     return session.Call<Response>(kLeader, method, request, session.Deadline(), /*lengthy=*/true);
   };
   if (!on_progress) return call();
-  std::future<absl::StatusOr<Response>> result = std::async(std::launch::async, call);
-  while (result.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
+  const Future result(call);
+  while (!result.WaitFor(absl::Milliseconds(200))) {
     uint64_t done = 0;
     uint64_t total = 0;
     for (uint32_t shard = 0; shard < session.map()->shards(); ++shard) {
       const auto status = session.Call<v1::ShardStatus>(
-          shard, "Admin/GetStatus", v1::StatusRequest(), Now() + kStatusTimeout);
+          shard, "Admin/GetStatus", v1::StatusRequest(), Now() + internal::kStatusTimeout);
       done += status.ok() ? status->work_done() : 0;
       total += status.ok() ? status->work_total() : 0;
     }
     if (total > 0) on_progress(activity, done, total);
   }
-  return result.get();
+  return result.Get();
 }
 
 absl::StatusOr<std::unique_ptr<Source>> OpenPart(const Path& directory, uint32_t part) {
@@ -67,12 +65,12 @@ absl::StatusOr<std::vector<v1::ShardStatus>> Admin::GetStatus(std::string_view a
   v1::StatusRequest request;
   ASSIGN_OR_RETURN(*request.mutable_caller(), Session::MakeCaller(options));
   ASSIGN_OR_RETURN(const Credentials credentials, Session::OpenCredentials(options));
-  internal::Directory directory(credentials, request.caller(), given);
+  internal::Directory directory(options.dialer->network(), credentials, request.caller(), given);
   v1::ShardStatus first;
   RETURN_IF_ERROR(
       Session::CallAny(given, directory, "Admin/GetStatus", request, options, first).status());
   if (first.shards().empty()) return absl::UnavailableError(first.detail());
-  return internal::Survey(std::move(first), request, credentials);
+  return internal::Survey(std::move(first), request, directory);
 }
 
 absl::StatusOr<uint64_t> Admin::SetLearningRate(const std::string& name, double lr) {

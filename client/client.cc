@@ -180,10 +180,13 @@ std::future<absl::Status> Client::PullAsync(std::vector<Output> outputs) {
 std::future<absl::Status> Client::PushPullAsync(std::vector<Input> gradients,
                                                 std::vector<Output> outputs,
                                                 const PushOptions& options) {
-  if (const absl::Status forked = CheckProcess(); !forked.ok())
-    return std::async(std::launch::deferred, [forked] { return forked; });
+  if (const absl::Status forked = CheckProcess(); !forked.ok()) {
+    std::promise<absl::Status> refusal;
+    refusal.set_value(forked);
+    return refusal.get_future();
+  }
   // It captures the parts, because the Client may be moved meanwhile.
-  return parts_->worker.Submit(Worker::Task(
+  return parts_->worker.Submit(Worker::Call(
       [parts = parts_.get(), gradients = std::move(gradients), outputs = std::move(outputs),
        options, deadline = session().Deadline(), restores = parts_->courier.restores()] {
         return parts->courier.Send(

@@ -13,6 +13,10 @@
 
 namespace paramd {
 
+namespace internal {
+class Dialer;
+}
+
 // How pushes and pulls travel. Everything else goes by gRPC.
 enum class Transport : uint8_t {
   kAuto,  // Shared memory to a shard on this host, and else as kTcp.
@@ -50,6 +54,8 @@ struct ClientOptions {
   // Is asked every 50 ms or so while a call waits, on the thread that waits. If it returns true,
   // the call ends as at its deadline.
   std::function<bool()> interrupted;
+  // For paramd's own simulation, which puts its network in the place of the real one.
+  internal::Dialer* dialer = nullptr;
 };
 
 }  // namespace paramd

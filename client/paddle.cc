@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "optimizer/paddle/messages.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 
 namespace paramd {
 

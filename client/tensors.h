@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/layout.h"
 #include "proto/paramd.pb.h"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 
 #include "absl/status/status.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd {

@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "optimizer/gradient.cc"
 #include "hwy/foreach_target.h"
 #include "optimizer/kernel-inl.h"
+#include "proto/base/messages.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace paramd::HWY_NAMESPACE {

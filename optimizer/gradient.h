@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/layout.h"
 #include "proto/paramd.pb.h"
 

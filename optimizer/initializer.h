@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 
 namespace paramd {
 

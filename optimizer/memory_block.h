@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 
 namespace paramd {
 

@@ -1,14 +1,15 @@
 #include "optimizer/spec.h"
 
 #include <algorithm>
-#include <utility>
-
 #include <cmath>
 #include <limits>
+#include <utility>
+
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/config.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 

@@ -1,13 +1,11 @@
 #include "proto/limits.h"
 
 #include <algorithm>
-#include <array>
 
-#include "absl/random/random.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/base/messages.h"
 #include "utf8_validity.h"
 
 namespace paramd {
@@ -60,24 +58,6 @@ absl::Status CheckRecord(std::string_view record) {
 absl::Status LossError(std::string_view description) {
   return absl::DataLossError(
       description.empty() ? "a shard crashed, and the job has since been restored" : description);
-}
-
-uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()) | 1; }
-
-std::string Quoted(std::string_view text) {
-  const std::string_view shown = text.substr(0, kMaxNameBytes);
-  const bool utf8 = utf8_range::IsStructurallyValid(shown);
-  return absl::StrCat("'", utf8 ? absl::Utf8SafeCHexEscape(shown) : absl::CHexEscape(shown),
-                      shown.size() < text.size() ? "...'" : "'");
-}
-
-std::string HumanBytes(uint64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; value >= 1024; ++unit) value /= 1024;
-  return absl::StrFormat("%.1f %s", value, kUnits[unit]);
 }
 
 }  // namespace paramd

@@ -57,15 +57,6 @@ absl::Status CheckRecord(std::string_view record);
 // The DATA_LOSS for a crash, from its Loss.description.
 absl::Status LossError(std::string_view description);
 
-// A random number other than 0.
-uint64_t RandomId();
-
-// Returns a user's text in quotes, shortened and escaped, so that it is safe in a log or a message.
-std::string Quoted(std::string_view text);
-
-// Returns a size as people read it, such as "1.5 GiB".
-std::string HumanBytes(uint64_t bytes);
-
 }  // namespace paramd
 
 #endif  // PARAMD_PROTO_LIMITS_H_

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

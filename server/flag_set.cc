@@ -9,8 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "proto/limits.h"
-#include "proto/text.h"
+#include "proto/base/text.h"
 #include "server/config_file.h"
 
 namespace paramd {

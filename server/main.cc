@@ -8,16 +8,14 @@
 #include <new>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/descriptor.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
-#include "proto/stream/descriptor.h"
 #include "server/cluster/node.h"
 #include "server/flags.h"
 #include "server/health/credential_files.h"
 #include "server/http/http_server.h"
 #include "server/logging.h"
 #include "server/memory_shares.h"
-#include "server/rpc/grpc_network.h"
 #include "server/rpc/grpc_server.h"
 #include "spdlog/spdlog.h"
 
@@ -66,11 +64,11 @@ absl::Status Serve(Settings settings, const sigset_t& stop_signals) {
                    runtime.data.calls().Run("a lock", [directory = settings.node.data_dir] {
                      return LockDirectory(directory);
                    }));
-  const std::unique_ptr<Network> network = MakeGrpcNetwork(settings.node.credentials);
+  Network& network = Network::Grpc();
   const std::unique_ptr<Registry> registry =
-      settings.node.pooled() ? MakeEtcdRegistry(settings.etcd) : nullptr;
+      settings.node.pooled() ? MakeEtcdRegistry(settings.etcd, network) : nullptr;
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
-                   Node::Open(settings.node, runtime, *network, registry.get()));
+                   Node::Open(settings.node, runtime, network, registry.get()));
   ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.server, *node));
   if (!settings.http.empty()) {
     if (const absl::Status status = ServeHttp(settings.http, settings.node.credentials, *node);

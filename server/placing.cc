@@ -1,17 +1,18 @@
 #include "server/placing.h"
 
 #include <netdb.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-
-#include <unistd.h>
 #include <climits>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "proto/address.h"
+#include "proto/base/messages.h"
+#include "proto/net/address.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

@@ -7,12 +7,15 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 
 namespace paramd::ctl {

@@ -1,5 +1,5 @@
-// Command-line options that go through proto/text.h. CLI11's own conversions take 0,001 for 1, -1
-// for the highest number, and 010 for eight.
+// Command-line options that go through proto/base/text.h. CLI11's own conversions take 0,001 for 1,
+// -1 for the highest number, and 010 for eight.
 
 #ifndef PARAMD_CLIENT_CTL_COMMAND_LINE_H_
 #define PARAMD_CLIENT_CTL_COMMAND_LINE_H_
@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "CLI/CLI.hpp"
-#include "proto/text.h"
+#include "proto/base/text.h"
 
 namespace paramd {
 

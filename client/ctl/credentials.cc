@@ -10,10 +10,11 @@
 #include "absl/strings/str_split.h"
 #include "client/ctl/certificates.h"
 #include "client/ctl/commands.h"
-#include "proto/address.h"
-#include "proto/credentials.h"
+#include "proto/base/messages.h"
+#include "proto/base/text.h"
+#include "proto/net/address.h"
+#include "proto/net/credentials.h"
 #include "proto/status_macros.h"
-#include "proto/text.h"
 
 namespace paramd::ctl {
 namespace {

@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "client/ctl/command_line.h"
 #include "client/ctl/commands.h"
+#include "proto/base/messages.h"
 
 namespace paramd::ctl {
 namespace {

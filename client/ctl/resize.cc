@@ -2,6 +2,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/ctl/commands.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"

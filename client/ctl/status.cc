@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -6,8 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/ctl/commands.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/snapshot_files.h"
 
 namespace paramd::ctl {
 namespace {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -9,6 +8,7 @@
 #include "client/ctl/commands.h"
 #include "optimizer/config.h"
 #include "optimizer/spec.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd::ctl {

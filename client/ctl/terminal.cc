@@ -11,7 +11,8 @@
 #include "absl/time/clock.h"
 #include "google/protobuf/json/json.h"
 #include "indicators/progress_bar.hpp"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 
 namespace paramd::ctl {
 namespace {

@@ -12,9 +12,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "client/ctl/commands.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
+#include "proto/base/messages.h"
+#include "proto/base/text.h"
 #include "proto/status_macros.h"
-#include "proto/text.h"
 
 namespace paramd::ctl {
 namespace {

@@ -8,10 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "proto/base/machine.h"
+#include "proto/base/messages.h"
+#include "proto/base/text.h"
 #include "proto/limits.h"
-#include "proto/machine.h"
 #include "proto/status_macros.h"
-#include "proto/text.h"
 
 namespace paramd::example {
 namespace {

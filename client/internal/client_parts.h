@@ -11,7 +11,7 @@
 #include "client/internal/lanes.h"
 #include "client/internal/session.h"
 #include "client/internal/worker.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

@@ -5,7 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "optimizer/encoding.h"
-#include "proto/parallel.h"
+#include "proto/base/messages.h"
+#include "proto/base/parallel.h"
 
 namespace paramd::internal {
 
@@ -18,16 +19,17 @@ v1::Encoding EncodingOf(v1::Encoding wanted, const Spec& spec) {
 
 absl::Status Compressor::Process(absl::Span<Operand> operands, const Handles& handles,
                                  Scratch& scratch) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  struct Task {
+  struct Chunk {
     const Spec* spec;
     v1::Encoding encoding;
     Bytes plain;
     std::byte* out;
     std::byte* residual;
   };
-  const absl::MutexLockMaybe lock(wanted_ == v1::INT8 ? &mu_ : nullptr);
-  std::vector<Task> tasks;
-  tasks.reserve(operands.size());
+  std::optional<MutexLock> lock;
+  if (wanted_ == v1::INT8) lock.emplace(mu_);
+  std::vector<Chunk> chunks;
+  chunks.reserve(operands.size());
   size_t bytes = 0;
   for (Operand& operand : operands) {
     const Handle& handle = *handles[operand.input];
@@ -51,27 +53,28 @@ absl::Status Compressor::Process(absl::Span<Operand> operands, const Handles& ha
       residual = kept.values.data();
     }
     for (size_t offset = 0; offset < plain.size(); offset += unit) {
-      tasks.push_back({&handle.spec, encoding, plain.subspan(offset, unit),
-                       out == nullptr ? out : out + (offset / unit * EncodedBytes(encoding, unit)),
-                       residual == nullptr ? residual : residual + offset});
+      chunks.push_back({&handle.spec, encoding, plain.subspan(offset, unit),
+                        out == nullptr ? out : out + (offset / unit * EncodedBytes(encoding, unit)),
+                        residual == nullptr ? residual : residual + offset});
     }
     bytes += plain.size();
   }
 
-  std::atomic<const Task*> failed = nullptr;
-  ParallelFor(tasks.size(), bytes, [&](size_t i) {
-    const Task& task = tasks[i];
-    if (!(task.encoding == v1::PLAIN ? IsSafeGradient(task.spec->layout.type, task.plain)
-                                     : Encode(task.encoding, task.plain, task.out, task.residual)))
-      failed = &task;
+  std::atomic<const Chunk*> failed = nullptr;
+  ParallelFor(chunks.size(), bytes, [&](size_t i) {
+    const Chunk& chunk = chunks[i];
+    if (!(chunk.encoding == v1::PLAIN
+              ? IsSafeGradient(chunk.spec->layout.type, chunk.plain)
+              : Encode(chunk.encoding, chunk.plain, chunk.out, chunk.residual)))
+      failed = &chunk;
   });
-  const Task* task = failed;
-  if (task == nullptr) return absl::OkStatus();
+  const Chunk* chunk = failed;
+  if (chunk == nullptr) return absl::OkStatus();
   if (wanted_ == v1::INT8) residuals_.clear();  // They have a share of the batch that is refused.
-  RETURN_IF_ERROR(CheckGradient(task->spec->name(), task->spec->layout.type, task->plain));
+  RETURN_IF_ERROR(CheckGradient(chunk->spec->name(), chunk->spec->layout.type, chunk->plain));
   return absl::InvalidArgumentError(
-      absl::StrCat("the gradient of ", Quoted(task->spec->name()), " is too large for ",
-                   absl::AsciiStrToLower(v1::Encoding_Name(task->encoding))));
+      absl::StrCat("the gradient of ", Quoted(chunk->spec->name()), " is too large for ",
+                   absl::AsciiStrToLower(v1::Encoding_Name(chunk->encoding))));
 }
 
 }  // namespace paramd::internal

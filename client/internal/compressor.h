@@ -7,9 +7,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "client/internal/operands.h"
 #include "client/internal/session.h"
+#include "proto/base/mutex.h"
 
 namespace paramd::internal {
 
@@ -31,7 +31,7 @@ class Compressor {
   };
 
   const v1::Encoding wanted_;
-  absl::Mutex mu_;
+  Mutex mu_;
   // What 8 bits have left out so far, by name. It goes with the next gradient.
   absl::node_hash_map<std::string, Residual> residuals_ ABSL_GUARDED_BY(mu_);
 };

@@ -1,25 +1,24 @@
 #include "client/internal/courier.h"
 
-#include <bit>
-
 #include <algorithm>
+#include <bit>
+#include <iterator>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <iterator>
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "client/internal/operands.h"
 #include "client/internal/phases.h"
 #include "client/internal/region.h"
 #include "client/internal/reroute.h"
 #include "optimizer/change.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {
@@ -148,11 +147,11 @@ absl::StatusOr<Handles> Courier::BindOutputs(absl::Span<const Output> outputs,
   return Bind<Output>(outputs, check, deadline);
 }
 
-std::unique_lock<std::timed_mutex> Courier::TakeTurn(absl::Time deadline) {
-  std::unique_lock turn(turn_, std::try_to_lock);
-  while (!turn && Now() < deadline && !session_.Interrupted())
-    std::ignore = turn.try_lock_for(absl::ToChronoMilliseconds(kInterruptPeriod));
-  return turn;
+TimedMutex::Lock Courier::LockPushes(absl::Time deadline) {
+  TimedMutex::Lock lock = push_lock_.LockBy(absl::InfinitePast());
+  while (!lock && Now() < deadline && !session_.Interrupted())
+    lock = push_lock_.LockBy(Now() + kInterruptPeriod);
+  return lock;
 }
 
 absl::Status Courier::PullOnce(absl::Span<const Output> outputs, const v1::Caller& caller,
@@ -351,8 +350,8 @@ absl::Status Courier::SendOnce(const Push& push, const v1::Caller& caller, absl:
   ASSIGN_OR_RETURN(v1::PushRequest* const header,
                    Pack(push, written, reads_later ? none : read, *lane, packer));
 
-  const std::unique_lock turn = TakeTurn(deadline);
-  if (!turn)
+  const TimedMutex::Lock lock = LockPushes(deadline);
+  if (!lock)
     return absl::DeadlineExceededError(
         "timed out waiting for another thread's push; this one was not sent");
   if (const absl::Status earlier = FinishPending(*lane, deadline); !earlier.ok()) {
@@ -438,8 +437,8 @@ absl::Status Courier::Send(const Push& push, absl::Time deadline) {
 }
 
 absl::Status Courier::Flush(absl::Time deadline, bool keeps) {
-  const std::unique_lock turn = TakeTurn(deadline);
-  if (!turn) return absl::DeadlineExceededError("timed out waiting for another thread's push");
+  const TimedMutex::Lock lock = LockPushes(deadline);
+  if (!lock) return absl::DeadlineExceededError("timed out waiting for another thread's push");
   absl::Status status = pending_ ? FinishPending(*lanes_.Take(), deadline) : absl::OkStatus();
   if (keeps || !pending_) return status;
   pending_.reset();

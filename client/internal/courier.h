@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 
 #include "absl/status/statusor.h"
@@ -84,9 +83,9 @@ class Courier {
   absl::Status Explain(const Push& push, absl::Status refusal, absl::Time deadline);
 
   // The lock is not held if the deadline has passed.
-  std::unique_lock<std::timed_mutex> TakeTurn(absl::Time deadline);
+  TimedMutex::Lock LockPushes(absl::Time deadline);
 
-  // These need the turn.
+  // These need that lock.
   absl::Status Deliver(Exchange& exchange, const Handles& written, Lane& lane, absl::Time deadline);
   absl::Status ReportMissed(const Exchange& exchange, absl::Time deadline);
   absl::Status FinishPending(Lane& lane, absl::Time deadline);
@@ -101,7 +100,7 @@ class Courier {
   std::atomic<bool> unchecked_ = false;
 
   // Held from the numbering of a push to its end.
-  std::timed_mutex turn_;
+  TimedMutex push_lock_;
   Reservations reservations_{session_};
   uint64_t sequence_ = 0;
 

@@ -1,11 +1,12 @@
 #include "client/internal/directory.h"
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
@@ -27,15 +28,15 @@ absl::StatusOr<std::vector<Address>> ParseAddresses(std::string_view text) {
 }
 
 MapPtr Directory::map() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return map_;
 }
 
-std::shared_ptr<Link> Directory::LinkTo(const std::string& address) {
-  const absl::MutexLock lock(mu_);
-  std::shared_ptr<Link>& link = links_[address];
-  if (link == nullptr) link = std::make_shared<Link>(address, credentials_);
-  return link;
+std::shared_ptr<Channel> Directory::ChannelTo(const std::string& address) {
+  const MutexLock lock(mu_);
+  std::shared_ptr<Channel>& channel = channels_[address];
+  if (channel == nullptr) channel = network_.Dial(address, credentials_);
+  return channel;
 }
 
 absl::Status Directory::Adopt(const std::string& from, const v1::Cluster& cluster) {
@@ -55,10 +56,10 @@ absl::Status Directory::Adopt(const std::string& from, const v1::Cluster& cluste
   for (const Address& address : given_) sources.insert(address.ToString());
   map.sources.assign(sources.begin(), sources.end());
 
-  const absl::MutexLock lock(mu_);
-  if (map_ == nullptr) turn_ = RandomId();  // Trainers are not all to ask the same process.
+  const MutexLock lock(mu_);
+  if (map_ == nullptr) next_source_ = RandomId();  // Trainers are not all to ask the same process.
   if (map_ != nullptr && map.version <= map_->version) return absl::OkStatus();
-  absl::erase_if(links_, [&](const auto& link) { return !sources.contains(link.first); });
+  absl::erase_if(channels_, [&](const auto& channel) { return !sources.contains(channel.first); });
   map_ = std::make_shared<Map>(std::move(map));
   version_ = map_->version;
   return absl::OkStatus();
@@ -69,7 +70,7 @@ void Directory::Refresh(absl::Duration period, const std::string& silent) {
   constexpr absl::Duration kPatience = absl::Milliseconds(250);
   const MapPtr known = map();
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (!known->pooled() || Now() - refreshed_ < period) return;
     refreshed_ = Now();
   }
@@ -79,11 +80,11 @@ void Directory::Refresh(absl::Duration period, const std::string& silent) {
   const absl::Time deadline = Now() + kPatience;
   for (int tries = 0; tries < kTries && Now() < deadline; ++tries) {
     mu_.lock();
-    const std::string& source = known->sources[turn_++ % known->sources.size()];
+    const std::string& source = known->sources[next_source_++ % known->sources.size()];
     mu_.unlock();
     v1::Cluster cluster;
     if ((source != silent || known->sources.size() == 1) &&
-        LinkTo(source)->Call("Paramd/GetCluster", request, deadline, cluster).ok() &&
+        ChannelTo(source)->Call("Paramd/GetCluster", request, deadline, cluster).ok() &&
         Adopt(source, cluster).ok())
       return;
   }

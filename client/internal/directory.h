@@ -1,14 +1,15 @@
 #ifndef PARAMD_CLIENT_INTERNAL_DIRECTORY_H_
 #define PARAMD_CLIENT_INTERNAL_DIRECTORY_H_
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/synchronization/mutex.h"
-#include "proto/address.h"
-#include "proto/link.h"
+#include "proto/base/mutex.h"
+#include "proto/net/address.h"
+#include "proto/net/network.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd::internal {
@@ -41,18 +42,20 @@ inline constexpr absl::Duration kFailingPeriod = absl::Milliseconds(15);
 // Addresses with commas between them.
 absl::StatusOr<std::vector<Address>> ParseAddresses(std::string_view text);
 
-// A client's newest map, and its links to the processes in it. Thread-safe.
+// A client's newest map, and its channels to the processes in it. Thread-safe.
 class Directory {
  public:
-  Directory(Credentials credentials, v1::Caller caller, std::vector<Address> given)
-      : credentials_(std::move(credentials)),
+  Directory(Network& network, Credentials credentials, v1::Caller caller,
+            std::vector<Address> given)
+      : network_(network),
+        credentials_(std::move(credentials)),
         caller_(std::move(caller)),
         given_(std::move(given)) {}
 
   const Credentials& credentials() const { return credentials_; }
   MapPtr map() const;
   uint64_t version() const { return version_; }
-  std::shared_ptr<Link> LinkTo(const std::string& address);
+  std::shared_ptr<Channel> ChannelTo(const std::string& address);
 
   // Takes on the map that the process at `from` has sent, if it is the first or a newer one.
   absl::Status Adopt(const std::string& from, const v1::Cluster& cluster);
@@ -61,16 +64,17 @@ class Directory {
   void Refresh(absl::Duration period, const std::string& silent = {});
 
  private:
+  Network& network_;
   const Credentials credentials_;
   const v1::Caller caller_;
   const std::vector<Address> given_;
   std::atomic<uint64_t> version_ = 0;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   MapPtr map_ ABSL_GUARDED_BY(mu_);
-  absl::flat_hash_map<std::string, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mu_);
+  absl::flat_hash_map<std::string, std::shared_ptr<Channel>> channels_ ABSL_GUARDED_BY(mu_);
   absl::Time refreshed_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
-  size_t turn_ ABSL_GUARDED_BY(mu_) = 0;
+  size_t next_source_ ABSL_GUARDED_BY(mu_) = 0;
 };
 
 }  // namespace paramd::internal

@@ -1,6 +1,7 @@
 #ifndef PARAMD_CLIENT_INTERNAL_EXCHANGE_H_
 #define PARAMD_CLIENT_INTERNAL_EXCHANGE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -11,7 +12,7 @@
 #include "absl/status/status.h"
 #include "client/internal/directory.h"
 #include "google/protobuf/arena.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd::internal {

@@ -10,10 +10,10 @@
 #include "client/internal/pipe.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/proto_utils.h"
-#include "proto/connection.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/limits.h"
-#include "proto/transport.h"
+#include "proto/net/connection.h"
+#include "proto/net/grpc_settings.h"
 
 namespace paramd::internal {
 namespace {
@@ -21,11 +21,11 @@ namespace {
 // Less than this is quicker to copy than to lend.
 constexpr size_t kLendBytes = size_t{2} << 10;
 
-class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest, v1::Values> {
+class GrpcPipe final : public PolledPipe, grpc::ClientBidiReactor<v1::ExchangeRequest, v1::Values> {
  public:
-  GrpcPipe(Connection connection, Descriptor doorbell, std::unique_ptr<grpc::ClientContext> context)
+  GrpcPipe(Connection connection, Descriptor wakeup, std::unique_ptr<grpc::ClientContext> context)
       : connection_(std::move(connection)),
-        doorbell_(std::move(doorbell)),
+        wakeup_(std::move(wakeup)),
         context_(std::move(context)) {
     grpc::TemplatedGenericStub<v1::ExchangeRequest, v1::Values>(connection_->channel())
         .PrepareBidiStreamingCall(context_.get(), path_, {}, this);
@@ -38,20 +38,21 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
     connection_->Break();
     context_->TryCancel();
     ReleaseHold();
-    mu_.LockWhen(absl::Condition(&ended_));
+    mu_.lock();
+    mu_.Await([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return ended_; });
     mu_.unlock();
     // A message that was never written stays with the call, or with the channel.
     context_.reset();
     connection_.reset();
-    Settle();
+    AwaitRelease();
   }
 
   absl::StatusOr<bool> Advance(Flow& flow) override {
-    eventfd_t rings = 0;
-    eventfd_read(doorbell_.get(), &rings);
+    eventfd_t count = 0;
+    eventfd_read(wakeup_.get(), &count);
     News news;
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       news = {std::exchange(news_.replies, {}), news_.writing, news_.closed, news_.status};
     }
     if (!news.writing) outgoing_.Clear();
@@ -63,16 +64,17 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
     return !news.replies.empty();
   }
 
-  pollfd Awaits() const override { return {doorbell_.get(), POLLIN}; }
+  pollfd Awaits() const override { return {wakeup_.get(), POLLIN}; }
 
-  void Settle() override {
+  void AwaitRelease() override {
     // gRPC can let go a moment after the reply, on one of its own threads.
     const auto written = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return !news_.writing; };
     const auto returned = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return lent_ == 0; };
-    mu_.LockWhen(absl::Condition(&written));
+    mu_.lock();
+    mu_.Await(written);
     mu_.unlock();
     outgoing_.Clear();
-    const absl::MutexLock lock(mu_, absl::Condition(&returned));
+    const MutexLock lock(mu_, returned);
   }
 
  private:
@@ -106,13 +108,13 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
       }
       ++lent;
       values.Append(absl::MakeCordFromExternal(AsText(operand), [this] {
-        const absl::MutexLock lock(mu_);
+        const MutexLock lock(mu_);
         --lent_;
       }));
     }
     if (!values.empty()) outgoing_.mutable_push()->set_values(values);
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       lent_ += lent;
       news_.writing = true;
     }
@@ -129,10 +131,10 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
   }
 
   void Tell(absl::FunctionRef<void(News&)> change) {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     change(news_);
     ended_ = news_.status.has_value();
-    eventfd_write(doorbell_.get(), 1);
+    eventfd_write(wakeup_.get(), 1);
   }
 
   void OnWriteDone(bool ok) override {
@@ -160,12 +162,12 @@ class GrpcPipe final : public Pipe, grpc::ClientBidiReactor<v1::ExchangeRequest,
 
   const std::string path_ = absl::StrCat(kMethodPrefix, "Paramd/Exchange");
   std::optional<Connection> connection_;
-  const Descriptor doorbell_;
+  const Descriptor wakeup_;
   std::unique_ptr<grpc::ClientContext> context_;
   bool held_ = true;
   v1::Values incoming_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   News news_ ABSL_GUARDED_BY(mu_);
   bool ended_ ABSL_GUARDED_BY(mu_) = false;
   int lent_ ABSL_GUARDED_BY(mu_) = 0;
@@ -184,9 +186,9 @@ absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(Session& session, const MapPt
                                     session.GiveUp(map, shard)));
   auto context = std::make_unique<grpc::ClientContext>();
   RETURN_IF_ERROR(Connection::Sign(session.credentials(), *context));
-  Descriptor doorbell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!doorbell.valid()) return absl::UnavailableError("the process is out of file descriptors");
-  return std::make_unique<GrpcPipe>(std::move(connection), std::move(doorbell), std::move(context));
+  Descriptor wakeup(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wakeup.valid()) return absl::UnavailableError("the process is out of file descriptors");
+  return std::make_unique<GrpcPipe>(std::move(connection), std::move(wakeup), std::move(context));
 }
 
 }  // namespace paramd::internal

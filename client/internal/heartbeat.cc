@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 
 namespace paramd::internal {
 
 Heartbeat::~Heartbeat() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   stopping_ = true;
 }
 
@@ -17,20 +17,20 @@ void Heartbeat::Start(const Handles& tensors) {
     if (tensor->spec.has_team())
       seconds = std::min(seconds, tensor->spec.mode().dead_seconds() / 5);
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   in_teams_ = true;
   BeatEvery(absl::Seconds(seconds));
 }
 
 void Heartbeat::BeatEvery(absl::Duration interval) {
-  if (interval_ == absl::InfiniteDuration()) thread_ = std::jthread([this] { Run(); });
+  if (interval_ == absl::InfiniteDuration()) thread_ = Task([this] { Run(); });
   interval_ = std::min(interval_, interval);
 }
 
 absl::StatusOr<v1::AttendResponse> Heartbeat::Attend(const v1::AttendRequest& request,
                                                      absl::Time deadline) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     attendances_[request.self().id()] = request.self();
     if (request.leave()) attendances_.erase(request.self().id());
     BeatEvery(absl::Milliseconds(500));
@@ -66,12 +66,12 @@ absl::Status Heartbeat::Tell(v1::HeartbeatRequest::Wish wish, absl::Time deadlin
 void Heartbeat::Run() {
   while (true) {
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       const absl::Duration interval = interval_;
       const auto changed = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
         return stopping_ || interval_ != interval;
       };
-      mu_.AwaitWithTimeout(absl::Condition(&changed), interval);
+      mu_.AwaitUntil(changed, Now() + interval);
       if (stopping_) return;
     }
     // If the leader is away, it starts its timers afresh when it is back.

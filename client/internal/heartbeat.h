@@ -1,16 +1,15 @@
 #ifndef PARAMD_CLIENT_INTERNAL_HEARTBEAT_H_
 #define PARAMD_CLIENT_INTERNAL_HEARTBEAT_H_
 
-#include <thread>
-
 #include <atomic>
 #include <map>
+
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "client/internal/session.h"
+#include "proto/base/executor.h"
 
 namespace paramd::internal {
 
@@ -39,14 +38,14 @@ class Heartbeat {
   void Run();
 
   Session& session_;
-  absl::Mutex mu_;
+  Mutex mu_;
   absl::Duration interval_ ABSL_GUARDED_BY(mu_) = absl::InfiniteDuration();
   bool in_teams_ ABSL_GUARDED_BY(mu_) = false;
   // By id.
   std::map<uint64_t, v1::Attendee> attendances_ ABSL_GUARDED_BY(mu_);
   std::atomic<uint64_t> finished_ = 0;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
-  std::jthread thread_;  // Last, so that it is joined first.
+  Task thread_;  // Last, so that it is joined first.
 };
 
 }  // namespace paramd::internal

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 #include "client/internal/scratch.h"
 #include "client/internal/session.h"
 #include "client/internal/streams.h"
@@ -30,7 +29,7 @@ class Lanes {
   explicit Lanes(Session& session) : session_(session) {}
 
   Lease Take() {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (idle_.empty()) idle_.push_back(std::make_unique<Lane>(session_));
     Lease lease(idle_.back().release(),
                 [this](Lane* lane) { Return(std::unique_ptr<Lane>(lane)); });
@@ -42,12 +41,12 @@ class Lanes {
   void Return(std::unique_ptr<Lane> lane) {
     lane->scratch.Reset();
     if (lane->streams.all_local()) lane->scratch.Share();
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     idle_.push_back(std::move(lane));
   }
 
   Session& session_;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::vector<std::unique_ptr<Lane>> idle_ ABSL_GUARDED_BY(mu_);
 };
 

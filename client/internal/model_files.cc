@@ -9,9 +9,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
+#include "proto/base/messages.h"
+#include "proto/base/text.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
-#include "proto/text.h"
 
 namespace paramd::internal {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/internal/safetensors.h"
-#include "proto/stream/file_system.h"
+#include "proto/storage/file_system.h"
 
 namespace paramd::internal {
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "optimizer/change.h"
 #include "optimizer/gradient.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 

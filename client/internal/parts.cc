@@ -4,11 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
 #include "proto/admin.pb.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/status_macros.h"
-#include "proto/stream/chunked_source.h"
+#include "proto/storage/chunked_source.h"
 
 namespace paramd::internal {
 
@@ -55,12 +54,12 @@ absl::Status UploadPart(Session& session, const Source& source, uint64_t restore
 OnBytes CountBytes(std::string_view activity, uint64_t total,
                    const std::function<void(std::string_view, uint64_t, uint64_t)>& report) {
   struct Count {
-    absl::Mutex mu;
+    Mutex mu;
     uint64_t done ABSL_GUARDED_BY(mu) = 0;
   };
   return [=, count = std::make_shared<Count>()](uint64_t bytes) {
     Count& shared = *count;
-    const absl::MutexLock lock(shared.mu);
+    const MutexLock lock(shared.mu);
     shared.done += bytes;
     if (report) report(activity, std::min(shared.done, total), total);
     return absl::OkStatus();

@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "client/internal/session.h"
 #include "proto/state.pb.h"
-#include "proto/stream/file_system.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/file_system.h"
+#include "proto/storage/snapshot_files.h"
 
 namespace paramd::internal {
 

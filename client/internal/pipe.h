@@ -10,8 +10,11 @@
 #include "absl/status/statusor.h"
 #include "client/internal/exchange.h"
 #include "client/internal/session.h"
+#include "proto/base/descriptor.h"
 
 namespace paramd::internal {
+
+class Sharing;
 
 // Messages sent and not yet answered: enough to keep both ends busy, few enough to stay in cache.
 inline constexpr size_t kWindow = 4;
@@ -57,27 +60,33 @@ class Flow {
 // Once it is destroyed, nothing uses the caller's memory. Not thread-safe.
 class Pipe {
  public:
-  // The fastest that the shard and the options allow.
-  static absl::StatusOr<std::unique_ptr<Pipe>> Open(Session& session, const MapPtr& map,
-                                                    uint32_t shard, absl::Time deadline);
-
   virtual ~Pipe() = default;
 
   // Does what it can without waiting, and returns whether that was anything. An error ends the
   // pipe.
   virtual absl::StatusOr<bool> Advance(Flow& flow) = 0;
 
-  // What to wait for, after an Advance that did nothing.
-  virtual pollfd Awaits() const = 0;
-
   virtual bool is_local() const { return false; }
 
   // The flow is done. Returns once nothing uses its memory.
-  virtual void Settle() {}
+  virtual void AwaitRelease() {}
+};
+
+// A pipe of the real dialer.
+class PolledPipe : public Pipe {
+ public:
+  // What to wait for, after an Advance that did nothing.
+  virtual pollfd Awaits() const = 0;
 };
 
 absl::StatusOr<std::unique_ptr<Pipe>> OpenGrpcPipe(Session& session, const MapPtr& map,
                                                    uint32_t shard, absl::Time deadline);
+
+// Greets the shard on a connected socket, with the ticket that `offer` has.
+absl::StatusOr<std::unique_ptr<Pipe>> OpenSocketPipe(Descriptor socket,
+                                                     std::optional<Sharing> sharing,
+                                                     const v1::OpenPipeResponse& offer,
+                                                     absl::Time deadline);
 
 inline absl::Status Misfit() {
   return absl::FailedPreconditionError("the shard's reply does not fit the request");

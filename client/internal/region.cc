@@ -9,8 +9,9 @@
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
 #include "client/shared_buffer.h"
+#include "proto/base/messages.h"
+#include "proto/base/mutex.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 
@@ -19,7 +20,7 @@ namespace internal {
 namespace {
 
 struct Published {
-  absl::Mutex mu;
+  Mutex mu;
   // By where they end.
   std::map<const std::byte*, std::weak_ptr<Region>> regions ABSL_GUARDED_BY(mu);
   std::atomic<bool> any = false;
@@ -52,7 +53,7 @@ Region::~Region() { munmap(bytes_.data(), bytes_.size()); }
 
 void Region::Publish(const std::shared_ptr<Region>& region) {
   Published& all = AllPublished();
-  const absl::MutexLock lock(all.mu);
+  const MutexLock lock(all.mu);
   std::erase_if(all.regions, [](const auto& entry) { return entry.second.expired(); });
   all.regions[region->bytes().end()] = region;
   all.any = true;
@@ -61,7 +62,7 @@ void Region::Publish(const std::shared_ptr<Region>& region) {
 std::shared_ptr<Region> Region::Holding(Bytes bytes) {
   Published& all = AllPublished();
   if (!all.any) return nullptr;
-  const absl::ReaderMutexLock lock(all.mu);
+  const ReaderMutexLock lock(all.mu);
   const auto found = all.regions.lower_bound(bytes.end());
   std::shared_ptr<Region> region = found == all.regions.end() ? nullptr : found->second.lock();
   return region != nullptr && region->Contains(bytes) ? region : nullptr;

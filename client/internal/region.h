@@ -2,11 +2,12 @@
 #define PARAMD_CLIENT_INTERNAL_REGION_H_
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "proto/bytes.h"
-#include "proto/stream/descriptor.h"
+#include "proto/base/bytes.h"
+#include "proto/base/descriptor.h"
 
 namespace paramd::internal {
 

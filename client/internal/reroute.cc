@@ -1,7 +1,7 @@
 #include "client/internal/reroute.h"
 
 #include "client/internal/packer.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/placement.h"
 
 namespace paramd::internal {

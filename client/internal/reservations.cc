@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/paramd.pb.h"
-#include "proto/stream/file_system.h"
+#include "proto/storage/file_system.h"
 
 namespace paramd::internal {
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"

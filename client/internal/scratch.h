@@ -11,7 +11,7 @@
 #include "client/internal/region.h"
 #include "client/tensors.h"
 #include "optimizer/distinct_ids.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 
 namespace paramd::internal {
 

@@ -7,16 +7,15 @@
 #include <array>
 #include <climits>
 #include <iostream>
+#include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/net/grpc_settings.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
-#include "proto/transport.h"
 
 namespace paramd::internal {
 namespace {
@@ -34,8 +33,8 @@ absl::Status Retry(absl::FunctionRef<absl::Status(std::string& label)> attempt, 
                    bool pooled, const ClientOptions& options) {
   absl::Status last;
   std::string label = "the cluster";
-  for (Backoff backoff; Now() < deadline && !options.interrupted();
-       absl::SleepFor(std::min(backoff.Next(pooled), deadline - Now()))) {
+  for (Backoff backoff = CallBackoff(pooled); Now() < deadline && !options.interrupted();
+       backoff.Pause(deadline)) {
     absl::Status status = attempt(label);
     if (absl::IsUnimplemented(status)) {
       return absl::FailedPreconditionError(absl::StrFormat(
@@ -88,6 +87,7 @@ absl::StatusOr<v1::Caller> Session::MakeCaller(ClientOptions& options) {
   [[maybe_unused]] static const int kWatching =
       pthread_atfork(nullptr, nullptr, [] { forked = true; });
   RETURN_IF_ERROR(CheckProcess());
+  if (options.dialer == nullptr) options.dialer = &Dialer::Real();
   if (!options.interrupted) options.interrupted = [] { return false; };
   RETURN_IF_ERROR(CheckPlainName("job", options.job));
   if (options.timeout <= absl::ZeroDuration() || options.connect_timeout <= absl::ZeroDuration()) {
@@ -122,7 +122,7 @@ absl::StatusOr<Credentials> Session::OpenCredentials(const ClientOptions& option
 absl::Status Session::Renew(absl::Time deadline) {
   ASSIGN_OR_RETURN(const auto cluster, Call<v1::Cluster>(kLeader, "Paramd/GetCluster",
                                                          v1::GetClusterRequest(), deadline));
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   caller_.set_horizon(cluster.horizon());
   trainer_ = RandomId();
   return absl::OkStatus();
@@ -153,7 +153,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Connect(std::string_view addre
                                       absl::UTCTimeZone()),
                      ", ", loss.description()));
   }
-  const absl::MutexLock lock(session->mu_);
+  const MutexLock lock(session->mu_);
   session->caller_.set_loss_seen(cluster.loss().number());
   session->caller_.set_horizon(cluster.horizon());
   return session;
@@ -175,13 +175,13 @@ absl::StatusOr<v1::OpenPipeResponse> Session::AskForPipe(const MapPtr& map, uint
   v1::OpenPipeRequest request;
   (*request.mutable_caller() = caller()).set_shard(shard);
   v1::OpenPipeResponse response;
-  RETURN_IF_ERROR(directory_.LinkTo(map->addresses[shard].ToString())
+  RETURN_IF_ERROR(directory_.ChannelTo(map->addresses[shard].ToString())
                       ->Call("Paramd/OpenPipe", request, deadline, response, GiveUp(map, shard)));
   return response;
 }
 
 v1::Caller Session::caller() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return caller_;
 }
 
@@ -192,10 +192,10 @@ absl::StatusOr<std::string> Session::CallAny(absl::Span<const Address> addresses
                                              google::protobuf::MessageLite& response) {
   const absl::Time deadline = Now() + options.connect_timeout;
   std::string address;
-  size_t turn = 0;
+  size_t tries = 0;
   const auto attempt = [&](std::string& label) {
-    label = address = addresses[turn++ % addresses.size()].ToString();
-    return directory.LinkTo(address)->Call(
+    label = address = addresses[tries++ % addresses.size()].ToString();
+    return directory.ChannelTo(address)->Call(
         method, request, addresses.size() > 1 ? std::min(deadline, Now() + kTry) : deadline,
         response, options.interrupted);
   };
@@ -213,7 +213,7 @@ absl::Status Session::CallShard(uint32_t shard, std::string_view method,
     if (gone) return absl::OkStatus();
     label = known->Label(shard);
     const std::string address = known->addresses[shard].ToString();
-    absl::Status status = directory_.LinkTo(address)->Call(
+    absl::Status status = directory_.ChannelTo(address)->Call(
         method, request, lengthy ? deadline + kLengthy : deadline, response, GiveUp(known, shard));
     if (absl::IsUnavailable(status)) directory_.Refresh(kFailingPeriod, address);
     return status;
@@ -230,7 +230,7 @@ absl::StatusOr<std::vector<v1::TensorInfo>> Session::Describe(
     request.add_names(name);
   }
   // Shards differ only while a change of the catalog is on its way to them.
-  for (Backoff backoff;; absl::SleepFor(backoff.Next())) {
+  for (Backoff backoff = CallBackoff(/*pooled=*/false);; backoff.Pause()) {
     ASSIGN_OR_RETURN(const auto first,
                      Call<v1::DescribeResponse>(kLeader, "Paramd/Describe", request, deadline));
     if (first.map_version() > directory_.version()) directory_.Refresh(absl::ZeroDuration());
@@ -265,10 +265,10 @@ absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> name
   RETURN_IF_ERROR(CheckProcess());
   Handles handles;
   handles.reserve(names.size());
-  absl::flat_hash_set<std::string_view> unknown;
+  std::set<std::string_view> unknown;
   uint64_t loss_seen = 0;
   {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     loss_seen = caller_.loss_seen();
     for (const std::string_view name : names) {
       const auto found = handles_.find(name);
@@ -289,7 +289,7 @@ absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> name
     if (handles[i] == nullptr)
       return absl::FailedPreconditionError("a shard described another tensor than was asked");
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // What was learnt before a crash may no longer say what is lost.
   if (caller_.loss_seen() == loss_seen) handles_.merge(described);
   return handles;
@@ -297,7 +297,7 @@ absl::StatusOr<Handles> Session::Resolve(absl::Span<const std::string_view> name
 
 absl::StatusOr<bool> Session::FollowAlterations(absl::Span<const std::string_view> names,
                                                 absl::Time deadline) {
-  const absl::flat_hash_set<std::string_view> distinct(names.begin(), names.end());
+  const std::set<std::string_view> distinct(names.begin(), names.end());
   if (distinct.empty()) return true;
   const absl::StatusOr<std::vector<v1::TensorInfo>> infos =
       Describe(std::vector(distinct.begin(), distinct.end()), deadline);
@@ -306,7 +306,7 @@ absl::StatusOr<bool> Session::FollowAlterations(absl::Span<const std::string_vie
   bool only_altered = true;
   for (const v1::TensorInfo& info : *infos) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Handle> fresh, MakeHandle(info, deadline));
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     const auto known = handles_.find(info.definition().name());
     if (known != handles_.end() && known->second->origin == fresh->origin) {
       known->second = std::move(fresh);
@@ -318,7 +318,7 @@ absl::StatusOr<bool> Session::FollowAlterations(absl::Span<const std::string_vie
 }
 
 void Session::Forget(absl::Span<const std::string_view> names) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const std::string_view name : names) handles_.erase(name);
 }
 
@@ -335,14 +335,14 @@ absl::Status Session::Refresh(absl::Span<const std::string_view> names, absl::Ti
 }
 
 void Session::ForgetAll() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   handles_.clear();
 }
 
 absl::Status Session::CheckForLoss(absl::Time deadline) {
   ASSIGN_OR_RETURN(const auto cluster, Call<v1::Cluster>(kLeader, "Paramd/GetCluster",
                                                          v1::GetClusterRequest(), deadline));
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (cluster.loss().number() <= caller_.loss_seen()) return absl::OkStatus();
   caller_.set_loss_seen(cluster.loss().number());
   handles_.clear();

@@ -11,15 +11,16 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "client/internal/dialer.h"
 #include "client/internal/directory.h"
 #include "client/options.h"
 #include "optimizer/spec.h"
-#include "proto/address.h"
-#include "proto/clock.h"
-#include "proto/link.h"
+#include "proto/base/backoff.h"
+#include "proto/base/environment.h"
+#include "proto/net/address.h"
+#include "proto/net/network.h"
 #include "proto/paramd.pb.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
@@ -42,18 +43,11 @@ struct Handle {
 
 using Handles = std::vector<std::shared_ptr<const Handle>>;
 
-// The pause before each further try.
-class Backoff {
- public:
-  // A standby can take over at any moment, so in a pool the pauses stay short.
-  absl::Duration Next(bool pooled = false) {
-    return std::exchange(pause_, std::min((2 * pause_) + absl::Milliseconds(1),
-                                          absl::Milliseconds(pooled ? 30 : 200)));
-  }
-
- private:
-  absl::Duration pause_;
-};
+// The pauses between the tries of a call. A standby can take over at any moment, so in a pool they
+// stay short.
+inline Backoff CallBackoff(bool pooled) {
+  return {absl::ZeroDuration(), absl::Milliseconds(pooled ? 30 : 200)};
+}
 
 // The DEADLINE_EXCEEDED for a shard, with the last reason that it gave, if any.
 absl::Status TimedOut(std::string_view shard, const absl::Status& last);
@@ -81,6 +75,7 @@ class Session {
   bool Interrupted() const { return options_.interrupted(); }
   v1::Caller caller() const;
 
+  Dialer& dialer() const { return *options_.dialer; }
   MapPtr map() const { return directory_.map(); }
   Directory& directory() { return directory_; }
   // For a call that waits on a shard of that map: whether to give it up, because the caller has
@@ -139,7 +134,7 @@ class Session {
   Session(ClientOptions options, Credentials credentials, const v1::Caller& caller,
           std::vector<Address> given)
       : options_(std::move(options)),
-        directory_(std::move(credentials), caller, std::move(given)),
+        directory_(dialer().network(), std::move(credentials), caller, std::move(given)),
         caller_(caller) {}
 
   absl::Status CallShard(uint32_t shard, std::string_view method,
@@ -154,7 +149,7 @@ class Session {
   Directory directory_;
   std::atomic<uint64_t> trainer_ = RandomId();
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   v1::Caller caller_ ABSL_GUARDED_BY(mu_);
   absl::flat_hash_map<std::string, std::shared_ptr<const Handle>> handles_ ABSL_GUARDED_BY(mu_);
 };

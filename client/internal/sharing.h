@@ -6,7 +6,7 @@
 
 #include "client/internal/exchange.h"
 #include "client/internal/region.h"
-#include "proto/frames.h"
+#include "proto/net/frames.h"
 
 namespace paramd::internal {
 

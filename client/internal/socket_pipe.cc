@@ -5,17 +5,14 @@
 
 #include "client/internal/pipe.h"
 #include "client/internal/sharing.h"
-#include "proto/clock.h"
-#include "proto/cords.h"
-#include "proto/frames.h"
-#include "proto/socket.h"
+#include "proto/base/cords.h"
+#include "proto/base/environment.h"
+#include "proto/net/frames.h"
 
 namespace paramd::internal {
 namespace {
 
-constexpr absl::Duration kHandshake = absl::Seconds(2);
-
-class SocketPipe final : public Pipe {
+class SocketPipe final : public PolledPipe {
  public:
   SocketPipe(Descriptor socket, std::optional<Sharing> sharing)
       : socket_(std::move(socket)), sharing_(std::move(sharing)) {}
@@ -158,38 +155,15 @@ class SocketPipe final : public Pipe {
   v1::Values reply_;
 };
 
-absl::StatusOr<std::unique_ptr<Pipe>> Greeted(Descriptor socket, std::optional<Sharing> sharing,
-                                              const v1::OpenPipeResponse& offer,
-                                              absl::Time deadline) {
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Pipe>> OpenSocketPipe(Descriptor socket,
+                                                     std::optional<Sharing> sharing,
+                                                     const v1::OpenPipeResponse& offer,
+                                                     absl::Time deadline) {
   auto pipe = std::make_unique<SocketPipe>(std::move(socket), std::move(sharing));
   RETURN_IF_ERROR(pipe->Greet(offer, deadline));
   return pipe;
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Pipe>> Pipe::Open(Session& session, const MapPtr& map,
-                                                 uint32_t shard, absl::Time deadline) {
-  const Transport transport = session.options().transport;
-  if (transport == Transport::kGrpc) return OpenGrpcPipe(session, map, shard, deadline);
-  deadline = std::min(deadline, Now() + kHandshake);
-  ASSIGN_OR_RETURN(const v1::OpenPipeResponse offer, session.AskForPipe(map, shard, deadline));
-  if (transport == Transport::kAuto) {
-    Descriptor local = ConnectLocalSocket(offer.local_socket());
-    if (absl::StatusOr<Sharing> sharing =
-            local.valid() ? Sharing::Create(kWindow) : absl::NotFoundError("");
-        sharing.ok()) {
-      return Greeted(std::move(local), *std::move(sharing), offer, deadline);
-    }
-  }
-  if (offer.plain() && !session.credentials().has_tls()) {
-    ASSIGN_OR_RETURN(Descriptor socket,
-                     ConnectSocket(map->addresses[shard], deadline, session.GiveUp(map, shard)));
-    absl::StatusOr<std::unique_ptr<Pipe>> pipe =
-        Greeted(std::move(socket), std::nullopt, offer, deadline);
-    if (pipe.ok()) return pipe;
-  }
-  return OpenGrpcPipe(session, map, shard, std::max(deadline, Now() + absl::Milliseconds(100)));
 }
 
 }  // namespace paramd::internal

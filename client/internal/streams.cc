@@ -4,8 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
-#include "proto/frames.h"
+#include "proto/base/environment.h"
 
 namespace paramd::internal {
 
@@ -21,9 +20,9 @@ struct Streams::Attempt {
 
   uint32_t shard;
   Flow flow;
+  Backoff backoff;
   absl::Status refusal;
   absl::Status last_failure;
-  Backoff backoff;
   absl::Time next_try = absl::InfinitePast();
   bool has_opened = false;
   // When it last got anywhere.
@@ -47,7 +46,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   if (pipe == nullptr) {
     if (Now() < attempt.next_try) return false;
     absl::StatusOr<std::unique_ptr<Pipe>> opened =
-        Pipe::Open(session_, map_, attempt.shard, deadline);
+        session_.dialer().OpenPipe(session_, map_, attempt.shard, deadline);
     status = opened.status();
     attempt.has_opened = true;
     if (opened.ok()) pipe = *std::move(opened);
@@ -56,7 +55,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
     const Message* awaited = attempt.flow.Awaited();
     const absl::StatusOr<bool> moved = pipe->Advance(attempt.flow);
     if (awaited != nullptr && attempt.flow.Awaited() != awaited) {
-      attempt.backoff = {};
+      attempt.backoff.Reset();
       attempt.failing_since = absl::InfiniteFuture();
       attempt.last_failure = absl::OkStatus();
     }
@@ -71,7 +70,7 @@ bool Streams::Advance(Attempt& attempt, absl::Time deadline) {
   if (absl::IsUnauthenticated(status) && !attempt.has_opened)
     status = absl::UnavailableError(status.message());
   attempt.flow.Break(/*refused=*/!absl::IsUnavailable(status));
-  attempt.next_try = Now() + attempt.backoff.Next(map_->pooled());
+  attempt.next_try = Now() + attempt.backoff.Next();
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
     attempt.refusal = std::move(status);
   } else if (absl::IsUnavailable(status)) {
@@ -110,9 +109,10 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
   absl::InlinedVector<Attempt, 4> attempts;
   for (uint32_t shard = 0; shard < pipes_.size(); ++shard) {
     if (!exchange.shards[shard].done())
-      attempts.push_back({shard, Flow(exchange, exchange.shards[shard])});
+      attempts.push_back(
+          {shard, Flow(exchange, exchange.shards[shard]), CallBackoff(map_->pooled())});
   }
-  absl::InlinedVector<pollfd, 4> sockets;
+  absl::InlinedVector<const Pipe*, 4> awaited;
   absl::Time next_check = start + kInterruptPeriod;
   for (absl::Time now;
        std::ranges::any_of(attempts, &Attempt::active) && (now = Now()) < deadline;) {
@@ -122,7 +122,7 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
     if (map_->epoch != exchange.map->epoch) return Resized();
     bool moved = false;
     absl::Time wake = std::min(deadline, next_check);
-    sockets.clear();
+    awaited.clear();
     for (Attempt& attempt : attempts) {
       if (!attempt.active()) continue;
       if (Advance(attempt, deadline)) {
@@ -135,10 +135,10 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
       if (pipes_[attempt.shard] == nullptr) {
         wake = std::min(wake, attempt.next_try);
       } else {
-        sockets.push_back(pipes_[attempt.shard]->Awaits());
+        awaited.push_back(pipes_[attempt.shard].get());
       }
     }
-    if (!moved) AwaitSockets(absl::MakeSpan(sockets), wake);
+    if (!moved) session_.dialer().AwaitPipes(awaited, wake);
   }
 
   absl::Status refusal;
@@ -154,7 +154,7 @@ absl::Status Streams::Run(Exchange& exchange, absl::Time deadline) {
                                                            ? absl::UnavailableError(waiting)
                                                            : attempt.last_failure));
     } else if (pipe != nullptr) {
-      pipe->Settle();
+      pipe->AwaitRelease();
     }
   }
   if (exchange.map_version > map_->version) session_.directory().Refresh(kFailingPeriod);

@@ -3,15 +3,19 @@
 
 #include <vector>
 
+#include "client/internal/directory.h"
 #include "proto/admin.pb.h"
-#include "proto/credentials.h"
+#include "proto/net/credentials.h"
 
 namespace paramd::internal {
+
+// How long a process has to answer a call for its status.
+inline constexpr absl::Duration kStatusTimeout = absl::Seconds(2);
 
 // The status of each shard, starting from that of any process. In a pool, that process may have
 // been cut off and replaced, so the newest map that any of them knows says who is asked.
 std::vector<v1::ShardStatus> Survey(v1::ShardStatus first, const v1::StatusRequest& request,
-                                    const Credentials& credentials);
+                                    Directory& directory);
 
 }  // namespace paramd::internal
 

@@ -8,6 +8,7 @@
 #include "client/internal/weights_file.h"
 #include "optimizer/config.h"
 #include "optimizer/spec.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {

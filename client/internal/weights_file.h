@@ -13,8 +13,8 @@
 #include "client/admin.h"
 #include "client/client.h"
 #include "client/internal/safetensors.h"
-#include "proto/stream/file_system.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/file_system.h"
+#include "proto/storage/snapshot_files.h"
 
 namespace paramd::internal {
 

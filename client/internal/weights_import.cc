@@ -11,7 +11,8 @@
 #include "client/internal/weights_file.h"
 #include "optimizer/config.h"
 #include "optimizer/spec.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd::internal {

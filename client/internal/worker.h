@@ -1,65 +1,66 @@
 #ifndef PARAMD_CLIENT_INTERNAL_WORKER_H_
 #define PARAMD_CLIENT_INTERNAL_WORKER_H_
 
+#include <cstdint>
 #include <deque>
 #include <future>
-#include <thread>
 #include <utility>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
+#include "proto/base/executor.h"
+#include "proto/base/mutex.h"
 
 namespace paramd::internal {
 
-// Runs tasks in order on one thread, which starts with the first of them. Thread-safe.
+// Runs a client's asynchronous calls in order on one thread, which starts with the first of them.
+// Thread-safe.
 class Worker {
  public:
-  using Task = std::packaged_task<absl::Status()>;
+  using Call = std::packaged_task<absl::Status()>;
 
   Worker() = default;
-  // Runs the tasks that are left.
+  // Runs the calls that are left.
   ~Worker() {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     stopping_ = true;
   }
 
-  std::future<absl::Status> Submit(Task task) {
-    const absl::MutexLock lock(mu_);
-    if (!thread_.joinable()) thread_ = std::jthread([this] { Run(); });
-    return tasks_.emplace_back(std::move(task)).get_future();
+  std::future<absl::Status> Submit(Call call) {
+    const MutexLock lock(mu_);
+    if (!thread_.valid()) thread_ = Task([this] { Run(); });
+    ++submitted_;
+    return calls_.emplace_back(std::move(call)).get_future();
   }
 
-  // Waits for the tasks submitted so far.
+  // Waits for the calls submitted so far.
   void Drain() {
-    {
-      const absl::MutexLock lock(mu_);
-      if (!thread_.joinable()) return;
-    }
-    Submit(Task(absl::OkStatus)).wait();
+    const MutexLock lock(mu_);
+    mu_.Await([&, last = submitted_]()
+                  ABSL_NO_THREAD_SAFETY_ANALYSIS { return finished_ >= last; });
   }
 
  private:
   void Run() {
     const auto has_news = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      return stopping_ || !tasks_.empty();
+      return stopping_ || !calls_.empty();
     };
-    while (true) {
-      Task task;
-      {
-        const absl::MutexLock lock(mu_, absl::Condition(&has_news));
-        if (tasks_.empty()) return;
-        task = std::move(tasks_.front());
-        tasks_.pop_front();
-      }
-      task();
+    const MutexLock lock(mu_);
+    for (mu_.Await(has_news); !calls_.empty(); mu_.Await(has_news)) {
+      Call call = std::move(calls_.front());
+      calls_.pop_front();
+      mu_.unlock();
+      std::exchange(call, {})();
+      mu_.lock();
+      ++finished_;
     }
   }
 
-  absl::Mutex mu_;
-  std::deque<Task> tasks_ ABSL_GUARDED_BY(mu_);
+  Mutex mu_;
+  std::deque<Call> calls_ ABSL_GUARDED_BY(mu_);
+  uint64_t submitted_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t finished_ ABSL_GUARDED_BY(mu_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
-  std::jthread thread_ ABSL_GUARDED_BY(mu_);  // Last, so that it is joined first.
+  Task thread_ ABSL_GUARDED_BY(mu_);  // Last, so that it is joined first.
 };
 
 }  // namespace paramd::internal

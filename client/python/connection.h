@@ -14,9 +14,11 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "client/admin.h"
 #include "client/python/errors.h"
 #include "client/ranks.h"
+#include "proto/base/messages.h"
 
 namespace paramd::python {
 

@@ -12,10 +12,10 @@
 #include "client/python/call.h"
 #include "client/python/connection.h"
 #include "optimizer/spec.h"
+#include "proto/base/parallel.h"
 #include "proto/limits.h"
-#include "proto/parallel.h"
 #include "proto/placement.h"
-#include "proto/stream/records.h"
+#include "proto/storage/records.h"
 
 namespace paramd::python {
 namespace {

@@ -9,8 +9,8 @@
 #include "optimizer/initializer.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/spec.h"
-#include "proto/address.h"
 #include "proto/limits.h"
+#include "proto/net/address.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <sstream>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -15,9 +16,9 @@
 #include "google/protobuf/json/json.h"
 #include "nlohmann/json.hpp"
 #include "optimizer/config.h"
+#include "proto/base/text.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
-#include "proto/text.h"
 
 namespace paramd {
 namespace {

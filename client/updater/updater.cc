@@ -7,6 +7,7 @@
 #include "client/internal/operands.h"
 #include "client/updater/average.h"
 #include "client/updater/backend.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 

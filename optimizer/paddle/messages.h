@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "optimizer/spec.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/optimizer.pb.h"
 
 namespace paramd {

@@ -14,7 +14,7 @@
 #include "google/protobuf/unknown_field_set.h"
 #include "optimizer/config.h"
 #include "optimizer/paddle/messages.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "proto/paddle.pb.h"
 #include "proto/status_macros.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "optimizer/rule.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "optimizer/rules/rowwise_adagrad.cc"

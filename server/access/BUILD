@@ -7,7 +7,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//proto:credentials",
+        "//proto/net:network",
         "@conda//:openssl",
         "@conda//:spdlog",
     ],

@@ -7,7 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -65,7 +66,7 @@ absl::StatusOr<Access::Grants> Access::Parse(std::string_view text) {
 
 absl::StatusOr<std::unique_ptr<Access>> Access::Open(const Credentials& credentials) {
   std::unique_ptr<Access> access(new Access(credentials));
-  const absl::MutexLock lock(access->mu_);
+  const MutexLock lock(access->mu_);
   if (credentials.has_tokens()) RETURN_IF_ERROR(access->Reload());
   return access;
 }
@@ -86,7 +87,7 @@ absl::Status Access::Reload() {
 absl::StatusOr<std::string> Access::Check(const TokenDigest& token, Role role,
                                           std::string_view job) {
   if (!credentials_.has_tokens()) return "";
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (Now() - loaded_ > absl::Milliseconds(500)) {
     const absl::Status status = Reload();
     if (std::exchange(last_error_, status) != status && !status.ok())

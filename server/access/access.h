@@ -13,9 +13,9 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "proto/credentials.h"
+#include "proto/base/mutex.h"
+#include "proto/net/credentials.h"
 
 namespace paramd {
 
@@ -55,7 +55,7 @@ class Access {
   absl::Status Reload() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const Credentials credentials_;
-  absl::Mutex mu_;
+  Mutex mu_;
   Grants grants_ ABSL_GUARDED_BY(mu_);
   absl::Time loaded_ ABSL_GUARDED_BY(mu_);
   TokenDigest file_digest_ ABSL_GUARDED_BY(mu_) = {};

@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 
 namespace paramd {
@@ -28,7 +28,7 @@ absl::Status Attendance::Attend(const std::string& job, const v1::AttendRequest&
                                                    " bytes at most"));
   }
   const absl::Time now = Now();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (now - swept_ > kLease) {
     std::erase_if(visits_, [&](const auto& visit) { return now - visit.second.last > kMemory; });
     swept_ = now;
@@ -69,7 +69,7 @@ absl::Status Attendance::Attend(const std::string& job, const v1::AttendRequest&
 }
 
 void Attendance::Drop(const std::string& job, const std::string& name) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   std::erase_if(visits_, [&](const auto& visit) {
     return visit.first.first == job && visit.second.attendee.name() == name;
   });

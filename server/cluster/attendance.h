@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "proto/base/mutex.h"
 #include "proto/paramd.pb.h"
 
 namespace paramd {
@@ -29,7 +29,7 @@ class Attendance {
     absl::Time last;
   };
 
-  absl::Mutex mu_;
+  Mutex mu_;
   // By job and id.
   std::map<std::pair<std::string, uint64_t>, Visit> visits_ ABSL_GUARDED_BY(mu_);
   absl::Time swept_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();

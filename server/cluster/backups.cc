@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "proto/status_macros.h"
-
 namespace paramd {
 
 absl::Status Backups::Run() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   absl::Status status = CopyAndDrop();
   failed_ = !status.ok();
   return status;

@@ -4,7 +4,6 @@
 #include <atomic>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/shard.h"
 
@@ -29,7 +28,7 @@ class Backups {
   const Shard& shard_;
   Coordinator& coordinator_;
   // One run at a time, so that no part is copied twice.
-  absl::Mutex mu_;
+  Mutex mu_;
   std::atomic<bool> failed_ = false;
 };
 

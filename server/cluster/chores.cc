@@ -5,7 +5,7 @@
 #include <map>
 #include <string_view>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 
 namespace paramd {
 namespace {
@@ -18,7 +18,7 @@ constexpr absl::Duration kBackupTick = absl::Milliseconds(200);
 // The interval counts from each job's newest snapshot, or else from its creation. If it counted
 // from each leader's start, leaders that are often preempted would never save.
 absl::Duration Chores::FirstPause() const {
-  auto oldest = absl::ToUnixMicros(absl::Now());
+  auto oldest = absl::ToUnixMicros(WallTime());
   shard_.ReadLedger([&](const v1::Ledger& ledger) {
     std::map<std::string_view, int64_t> saved;
     for (const v1::Manifest& manifest : ledger.snapshots())
@@ -29,14 +29,14 @@ absl::Duration Chores::FirstPause() const {
           std::min(oldest, std::max(saved[entry.job()], static_cast<int64_t>(entry.generation())));
   });
   // A cluster that has just started gets a moment for other work.
-  return std::max(options_.snapshot_interval - (absl::Now() - absl::FromUnixMicros(oldest)),
+  return std::max(options_.snapshot_interval - (WallTime() - absl::FromUnixMicros(oldest)),
                   options_.snapshot_interval / 10);
 }
 
 void Chores::SavePeriodically() {
   const absl::Duration interval = options_.snapshot_interval;
   if (interval == absl::ZeroDuration()) return;
-  for (absl::Duration pause = FirstPause(); !halted_.WaitForNotificationWithTimeout(pause);) {
+  for (absl::Duration pause = FirstPause(); !halted_.WaitFor(pause);) {
     // A shard that has yet to join its cluster reports that, and has nothing new to save.
     if (!shard_.AwaitServing(absl::InfinitePast()).ok()) {
       pause = std::min(interval, absl::Seconds(1));
@@ -44,7 +44,7 @@ void Chores::SavePeriodically() {
     }
     const absl::Time start = Now();
     const absl::Status status = snapshots_.SaveChangedJobs();
-    if (halted_.HasBeenNotified()) return;
+    if (halted_.notified()) return;
     shard_.problems().Set(v1::Problem::SNAPSHOTS, status);
     snapshot_failures_ += status.ok() ? 0 : 1;
     // Saving takes a tenth of the time at most. A save that has waited for a fault has done no
@@ -59,7 +59,7 @@ void Chores::BackUpWhenDue() {
   // may lack backups.
   using Occasion = std::array<uint64_t, 3>;
   Occasion handled{};
-  for (absl::Duration pause = kBackupTick; !halted_.WaitForNotificationWithTimeout(pause);) {
+  for (absl::Duration pause = kBackupTick; !halted_.WaitFor(pause);) {
     Occasion occasion{};
     shard_.ReadLedger([&](const v1::Ledger& ledger) {
       occasion = {ledger.snapshots().empty() ? 0 : ledger.snapshots().rbegin()->id(),
@@ -73,7 +73,7 @@ void Chores::BackUpWhenDue() {
 }
 
 void Chores::DropLapsedDrafts() {
-  while (!halted_.WaitForNotificationWithTimeout(options_.claim / 4))
+  while (!halted_.WaitFor(options_.claim / 4))
     registrar_.DropLapsedDrafts().IgnoreError();  // The next round tries again.
 }
 

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 
-#include "absl/synchronization/notification.h"
 #include "server/cluster/backups.h"
 #include "server/cluster/registrar.h"
 #include "server/cluster/snapshots.h"
@@ -16,7 +15,7 @@ namespace paramd {
 class Chores {
  public:
   Chores(const NodeOptions& options, Shard& shard, Registrar& registrar, Snapshots& snapshots,
-         Backups& backups, const absl::Notification& halted)
+         Backups& backups, const Notification& halted)
       : options_(options),
         shard_(shard),
         registrar_(registrar),
@@ -40,7 +39,7 @@ class Chores {
   Registrar& registrar_;
   Snapshots& snapshots_;
   Backups& backups_;
-  const absl::Notification& halted_;
+  const Notification& halted_;
   std::atomic<uint64_t> snapshot_failures_ = 0;
 };
 

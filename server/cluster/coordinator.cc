@@ -1,15 +1,14 @@
 #include "server/cluster/coordinator.h"
 
 #include <algorithm>
-#include <future>
 #include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "proto/clock.h"
-#include "proto/limits.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
 
@@ -155,16 +154,7 @@ absl::StatusOr<Answers> Coordinator::AskEach(absl::FunctionRef<Request(uint32_t)
     own.MergeFrom(roster_.Envelope(shard));
     return Within(label, ask_self(own, answers[shard]));
   };
-  std::vector<std::future<absl::Status>> others;
-  for (uint32_t shard = first + 1; shard < end; ++shard)
-    others.push_back(std::async(std::launch::async, ask, shard));
-  absl::Status status = first < end ? ask(first) : absl::OkStatus();
-  for (std::future<absl::Status>& other : others) {
-    // An error that another try cannot mend is the one to report.
-    absl::Status theirs = other.get();
-    if (status.ok() || (absl::IsUnavailable(status) && !theirs.ok())) status = std::move(theirs);
-  }
-  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(InParallel(end - std::min(first, end), [&](size_t i) { return ask(first + i); }));
   return answers;
 }
 
@@ -274,7 +264,7 @@ Request::Act Coordinator::DecideSettling(const Answers& drained) const {
   v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() = ledger_;
   for (const auto& [job, sentences] : accounts) {
     v1::Loss& loss = (*next.mutable_losses())[job];
-    const int64_t now = absl::ToUnixMicros(absl::Now());
+    const int64_t now = absl::ToUnixMicros(WallTime());
     loss.set_number(std::max<uint64_t>(loss.number() + 1, now));
     loss.set_unix_micros(now);
     loss.set_description(absl::StrJoin(sentences, "; "));
@@ -289,7 +279,7 @@ Request::Act Coordinator::DecideSettling(const Answers& drained) const {
 }
 
 uint64_t Coordinator::NewGeneration() {
-  return generation_ = std::max<uint64_t>(generation_ + 1, absl::ToUnixMicros(absl::Now()));
+  return generation_ = std::max<uint64_t>(generation_ + 1, absl::ToUnixMicros(WallTime()));
 }
 
 absl::Status Coordinator::Record(v1::Ledger& next, bool addition) {

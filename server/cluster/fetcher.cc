@@ -1,10 +1,10 @@
 #include "server/cluster/fetcher.h"
 
 #include "absl/strings/str_format.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
-#include "proto/stream/chunked_source.h"
+#include "proto/storage/chunked_source.h"
 
 namespace paramd {
 namespace {
@@ -33,13 +33,13 @@ absl::Status Fetcher::FetchPart(const v1::Manifest& manifest, uint32_t part) {
   absl::Status trouble;
   for (const std::string& address : Sources(*roster_.map(), options_.shard)) {
     if (address == options_.pool.address) continue;
-    const std::unique_ptr<Line> line = roster_.network().Dial(address);
+    const std::unique_ptr<PeerChannel> channel = roster_.Dial(address);
     const auto fetch = [&](uint64_t offset, uint32_t bytes) -> absl::StatusOr<absl::Cord> {
       v1::PeerRequest own = request;
       own.mutable_read_part()->set_offset(offset);
       own.mutable_read_part()->set_bytes(bytes);
       v1::PeerResponse response;
-      RETURN_IF_ERROR(line->Call(own, Now() + absl::Seconds(3), response));
+      RETURN_IF_ERROR(channel->Call(own, Now() + absl::Seconds(3), response));
       return response.chunk();
     };
     absl::Status status = shard_.archive().Keep(
@@ -54,7 +54,7 @@ absl::Status Fetcher::FetchPart(const v1::Manifest& manifest, uint32_t part) {
 }
 
 absl::Status Fetcher::Fetch(const v1::PeerRequest::Fetch& request) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   std::vector<v1::Manifest> manifests;
   for (const v1::Manifest& extra : request.manifests()) {
     if (extra.id() == 0) continue;

@@ -1,7 +1,6 @@
 #ifndef PARAMD_SERVER_CLUSTER_FETCHER_H_
 #define PARAMD_SERVER_CLUSTER_FETCHER_H_
 
-#include "absl/synchronization/mutex.h"
 #include "server/cluster/roster.h"
 #include "server/cluster/shard.h"
 
@@ -24,7 +23,7 @@ class Fetcher {
   const Shard& shard_;
   const Roster& roster_;
   // One at a time, so that no part comes twice.
-  absl::Mutex mu_;
+  Mutex mu_;
 };
 
 }  // namespace paramd

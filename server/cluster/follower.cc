@@ -1,7 +1,6 @@
 #include "server/cluster/follower.h"
 
-#include "absl/time/clock.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
 #include "server/cluster/journal.h"
 
@@ -24,7 +23,7 @@ absl::Status Follower::Stage(const v1::Event& event) {
 
 absl::Status Follower::CheckMoving(uint64_t batch) {
   const std::pair now(batch, progress_());
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (std::exchange(found_, now) != now) moved_ = Now();
   if (Now() - moved_ > absl::Seconds(30))
     failure_ = absl::AbortedError("it has been stuck for 30 s, perhaps on its disk");
@@ -33,7 +32,7 @@ absl::Status Follower::CheckMoving(uint64_t batch) {
 
 absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerResponse& response) {
   // A batch can take long, as with a restore. Its repeats show the journal that the work goes on.
-  const std::unique_lock lock(work_, std::chrono::milliseconds(200));
+  const TimedMutex::Lock lock = work_.LockBy(Now() + absl::Milliseconds(200));
   response.set_busy(!lock);
   if (!lock) return CheckMoving(follow.batch());
   RETURN_IF_ERROR(refusal_);
@@ -48,34 +47,34 @@ absl::Status Follower::Take(const v1::PeerRequest::Follow& follow, v1::PeerRespo
   heard_ = Now();
   required_ = follow.required();
   if (status.ok()) return status;
-  const absl::MutexLock failing(mu_);
+  const MutexLock failing(mu_);
   // No other try can mend it.
   return failure_ = absl::IsUnavailable(status) ? absl::AbortedError(status.message()) : status;
 }
 
 void Follower::Refuse(absl::Status why) {
-  const std::scoped_lock lock(work_);
+  const TimedMutex::Lock lock = work_.LockWhenFree();
   refusal_ = std::move(why);
 }
 
 bool Follower::Close(bool in_any_case) {
-  const std::unique_lock lock(work_, std::chrono::milliseconds(20));
+  const TimedMutex::Lock lock = work_.LockBy(Now() + absl::Milliseconds(20));
   if (!lock || !failure().ok()) return false;
   return closed_ = in_any_case || handed_over_ || Now() - heard_ > 1.5 * Journal::kFreshness;
 }
 
 void Follower::Reopen() {
-  const std::scoped_lock lock(work_);
+  const TimedMutex::Lock lock = work_.LockWhenFree();
   closed_ = false;
 }
 
 void Follower::AwaitStale() {
-  const std::scoped_lock lock(work_);
-  if (!handed_over_) absl::SleepFor(heard_ + Journal::kFreshness - Now());
+  const TimedMutex::Lock lock = work_.LockWhenFree();
+  if (!handed_over_) Sleep(heard_ + Journal::kFreshness - Now());
 }
 
 absl::Status Follower::failure() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return failure_;
 }
 

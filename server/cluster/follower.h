@@ -1,15 +1,17 @@
 #ifndef PARAMD_SERVER_CLUSTER_FOLLOWER_H_
 #define PARAMD_SERVER_CLUSTER_FOLLOWER_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
-#include <mutex>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/mutex.h"
 #include "proto/peer.pb.h"
 
 namespace paramd {
@@ -53,14 +55,14 @@ class Follower {
   std::atomic<bool> required_ = false;
 
   // Held through a batch. It guards what follows.
-  std::timed_mutex work_;
+  TimedMutex work_;
   uint64_t batch_ = 0;
   absl::Time heard_ = Now();
   bool closed_ = false;
   absl::Status refusal_;
   std::map<std::string, std::vector<v1::Event>> staged_;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
   // The batch and the progress that a repeat last found, and since when they are so.
   std::pair<uint64_t, uint64_t> found_ ABSL_GUARDED_BY(mu_);

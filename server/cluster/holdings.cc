@@ -4,8 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/numeric/int128.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/messages.h"
 
 namespace paramd {
 namespace {

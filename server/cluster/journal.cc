@@ -1,7 +1,8 @@
 #include "server/cluster/journal.h"
 
-#include "proto/clock.h"
-#include "proto/status_macros.h"
+#include <tuple>
+
+#include "proto/base/environment.h"
 
 namespace paramd {
 namespace {
@@ -19,18 +20,18 @@ absl::Status WaitingForStandby() {
 
 }  // namespace
 
-Journal::Journal(Network& network, const std::string& address, v1::PeerRequest envelope,
+Journal::Journal(const Roster& roster, const std::string& address, v1::PeerRequest envelope,
                  std::optional<SlotSet> slots, std::function<void()> failed)
     : Feed(slots),
-      line_(network.Dial(address)),
-      asks_(network.Dial(address)),
+      channel_(roster.Dial(address)),
+      asks_(roster.Dial(address)),
       envelope_(std::move(envelope)),
       failed_(std::move(failed)),
       sender_([this] { Run(); }) {}
 
 void Journal::Append(v1::Event event) {
   const size_t bytes = event.ByteSizeLong();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // Even a closed journal counts it, so that Confirm does not take it for sent.
   ++appended_;
   if (closed_) return;
@@ -43,16 +44,16 @@ void Journal::AwaitRoom() {
     return queued_bytes_ < kQueueBytes || !bounded_;
   };
   // A lost follower makes no room. The shard then takes no new push, so the queue stays bounded.
-  const absl::MutexLock lock(mu_);
-  while (!has_room() && !IsLostLocked()) AwaitUntil(mu_, has_room, Now() + kHeartbeat);
+  const MutexLock lock(mu_);
+  while (!has_room() && !IsLostLocked()) mu_.AwaitUntil(has_room, Now() + kHeartbeat);
 }
 
 void Journal::AwaitLull() {
   const auto is_quiet = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return queued_bytes_ < kBatchBytes / 2;
   };
-  const absl::MutexLock lock(mu_);
-  mu_.AwaitWithTimeout(absl::Condition(&is_quiet), absl::Milliseconds(50));
+  const MutexLock lock(mu_);
+  mu_.AwaitUntil(is_quiet, Now() + absl::Milliseconds(50));
 }
 
 void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
@@ -76,13 +77,13 @@ void Journal::SendPages(absl::Span<Job* const> jobs, Progress& progress) {
 }
 
 absl::Status Journal::Flush(absl::Time deadline) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const auto done = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return taken_ >= target && asked_ > now - kFreshness;
   };
   const auto over = [&] { return done() || closed_; };
   wanted_ |= !done();
-  AwaitUntil(mu_, over, deadline);
+  mu_.AwaitUntil(over, deadline);
   if (closed_) return status_.ok() ? absl::UnavailableError("the copy was called off") : status_;
   return done() ? absl::OkStatus() : absl::UnavailableError("it does not answer");
 }
@@ -96,34 +97,34 @@ absl::Status Journal::Ask(const v1::PeerRequest& request, v1::PeerResponse& resp
 }
 
 void Journal::Require() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   required_ = true;
 }
 
 bool Journal::required() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return required_ && !verdict_;
 }
 
 absl::Status Journal::Confirm(absl::Time deadline) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (!required_) return absl::OkStatus();
   // Once the journal has failed, changes are no longer appended to it.
   const auto confirmed = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return verdict_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
   };
   wanted_ |= !confirmed();
-  if (!AwaitUntil(mu_, confirmed, deadline)) return WaitingForStandby();
+  if (!mu_.AwaitUntil(confirmed, deadline)) return WaitingForStandby();
   return verdict_.value_or(absl::OkStatus());
 }
 
 absl::Status Journal::status() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return status_;
 }
 
 absl::Duration Journal::silence() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return Now() - heard_;
 }
 
@@ -133,31 +134,31 @@ bool Journal::IsLostLocked() const {
 }
 
 bool Journal::IsLost() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return IsLostLocked();
 }
 
 absl::Status Journal::CheckFlowing() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return required_ && !verdict_ && IsLostLocked() ? WaitingForStandby() : absl::OkStatus();
 }
 
 void Journal::Fail(absl::Status why) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (closed_.exchange(true)) return;
     status_ = std::move(why);
     queue_.clear();
     queued_bytes_ = 0;
   }
-  line_->Close();
+  channel_->Close();
   asks_->Close();
   if (!status().ok()) failed_();
 }
 
 void Journal::End(absl::Status verdict) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (!verdict_) verdict_ = std::move(verdict);
   }
   Fail(absl::OkStatus());
@@ -165,7 +166,7 @@ void Journal::End(absl::Status verdict) {
 
 void Journal::Unbind() {
   asks_->Close();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   bounded_ = false;
 }
 
@@ -176,8 +177,8 @@ size_t Journal::NextBatch(v1::PeerRequest& request) {
   v1::PeerRequest::Follow& follow = *request.mutable_follow();
   follow.mutable_events()->DeleteSubrange(0, follow.events_size());
   follow.set_batch(follow.batch() + 1);
-  const absl::MutexLock lock(mu_);
-  mu_.AwaitWithTimeout(absl::Condition(&is_due), kHeartbeat);
+  const MutexLock lock(mu_);
+  mu_.AwaitUntil(is_due, Now() + kHeartbeat);
   for (size_t bytes = 0; !queue_.empty(); queue_.pop_front()) {
     auto& [event, size] = queue_.front();
     if (bytes > 0 && bytes + size > kBatchBytes) break;
@@ -196,9 +197,9 @@ absl::Status Journal::Deliver(const v1::PeerRequest& request) {
   while (!closed_) {
     const absl::Time start = Now();
     v1::PeerResponse response;
-    absl::Status status = line_->Call(request, start + patience, response);
+    absl::Status status = channel_->Call(request, start + patience, response);
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       failures_ = status.ok() ? 0 : failures_ + 1;
       if (status.ok()) {
         asked_ = start;
@@ -207,7 +208,7 @@ absl::Status Journal::Deliver(const v1::PeerRequest& request) {
     }
     if (status.ok() ? !response.busy() : !absl::IsUnavailable(status) || (IsLost() && !required()))
       return status;
-    absl::SleepFor(absl::Milliseconds(10));
+    Sleep(absl::Milliseconds(10));
   }
   return absl::UnavailableError("the copy was called off");
 }
@@ -219,7 +220,7 @@ void Journal::Run() {
       Fail(std::move(status));
       return;
     }
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     taken_ += events;
   }
 }

@@ -3,11 +3,10 @@
 
 #include <deque>
 #include <memory>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
-#include "proto/clock.h"
-#include "server/cluster/network.h"
+#include "proto/base/environment.h"
+#include "server/cluster/peer_channel.h"
+#include "server/cluster/roster.h"
 #include "server/snapshot/progress.h"
 #include "server/training/job.h"
 
@@ -22,7 +21,7 @@ class Journal final : public Feed {
 
   // `envelope` has the stream's name in its `follow`. `failed` is called if the journal fails.
   Journal(
-      Network& network, const std::string& address, v1::PeerRequest envelope,
+      const Roster& roster, const std::string& address, v1::PeerRequest envelope,
       std::optional<SlotSet> slots, std::function<void()> failed = [] {});
   ~Journal() override { Release(); }
 
@@ -76,13 +75,13 @@ class Journal final : public Feed {
   size_t NextBatch(v1::PeerRequest& request);
   absl::Status Deliver(const v1::PeerRequest& request);
 
-  const std::unique_ptr<Line> line_;
-  const std::unique_ptr<Line> asks_;
+  const std::unique_ptr<PeerChannel> channel_;
+  const std::unique_ptr<PeerChannel> asks_;
   const v1::PeerRequest envelope_;
   const std::function<void()> failed_;
   std::atomic<bool> closed_ = false;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   // With the size of each.
   std::deque<std::pair<v1::Event, size_t>> queue_ ABSL_GUARDED_BY(mu_);
   size_t queued_bytes_ ABSL_GUARDED_BY(mu_) = 0;
@@ -100,7 +99,7 @@ class Journal final : public Feed {
   // What Confirm answers once the journal has ended.
   std::optional<absl::Status> verdict_ ABSL_GUARDED_BY(mu_);
 
-  std::jthread sender_;
+  Task sender_;
 };
 
 }  // namespace paramd

@@ -7,12 +7,12 @@
 
 #include "absl/strings/str_format.h"
 #include "proto/status_macros.h"
-#include "proto/stream/records.h"
+#include "proto/storage/records.h"
 
 namespace paramd {
 
 absl::StatusOr<v1::Ledger> LedgerFile::Read() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   ASSIGN_OR_RETURN(const std::vector<std::string> names, fs_.List(directory_));
   // Newest first, back to the last whole ledger.
   std::vector<v1::LedgerRecord> records;
@@ -59,7 +59,7 @@ void LedgerFile::KeepReserve(size_t ledger_bytes) {
 }
 
 bool LedgerFile::in_doubt() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return in_doubt_;
 }
 
@@ -71,7 +71,7 @@ absl::Status LedgerFile::Replace(const v1::Ledger& ledger) {
 }
 
 absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (ledger.version() <= version_) return absl::OkStatus();
   if (addition && ledger.version() != version_ + 1) {
     return absl::FailedPreconditionError("the ledger on disk is behind");

@@ -5,9 +5,8 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "proto/state.pb.h"
-#include "proto/stream/file_system.h"
+#include "proto/storage/file_system.h"
 #include "server/cluster/options.h"
 
 namespace paramd {
@@ -43,7 +42,7 @@ class LedgerFile {
   FileSystem& fs_;
   const NodeOptions& options_;
   const Path directory_;
-  absl::Mutex mu_;
+  Mutex mu_;
   uint64_t version_ ABSL_GUARDED_BY(mu_) = 0;
   size_t reserved_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool in_doubt_ ABSL_GUARDED_BY(mu_) = false;

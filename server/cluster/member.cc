@@ -1,8 +1,6 @@
 #include "server/cluster/member.h"
 
-#include "proto/clock.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/environment.h"
 #include "server/pool/placements.h"
 #include "server/pool/seating.h"
 #include "spdlog/spdlog.h"
@@ -30,25 +28,25 @@ Member::Member(const NodeOptions& options, Runtime& runtime, Network& network, R
       runtime_(runtime),
       network_(network),
       pool_(registry, Self(options, contents), contents.cluster, runtime.problems,
-            [this] { doorbell_.Ring(); }) {}
+            [this] { wakeup_.Wake(); }) {}
 
 Member::~Member() {
   ended_ = true;
-  doorbell_.Ring();
+  wakeup_.Wake();
   thread_ = {};
   EndTenure();
 }
 
 std::shared_ptr<Tenure> Member::tenure() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return tenure_;
 }
 
 void Member::Start(std::function<void(bool)> on_health) {
   on_health_ = std::move(on_health);
-  thread_ = std::jthread([this] {
-    for (; !ended_; doorbell_.Await(kTick)) {
-      const absl::MutexLock lock(tick_);
+  thread_ = Task([this] {
+    for (; !ended_; wakeup_.WaitFor(kTick)) {
+      const MutexLock lock(tick_);
       Tick();
     }
   });
@@ -110,7 +108,7 @@ std::optional<Member::Place> Member::Follow(const v1::ClusterMap& map) {
       return std::nullopt;
     }
     if (!place->primary) spdlog::info("becoming the standby of shard {}", place->shard);
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     tenure_ = *opened;
   }
   Tenure& own = *tenure();
@@ -121,12 +119,12 @@ std::optional<Member::Place> Member::Follow(const v1::ClusterMap& map) {
     own.Promote();
   }
   if (place->shard < map.placement().shards() && !stopping())
-    own.Start(place->seat.term(), [this] { doorbell_.Ring(); });
+    own.Start(place->seat.term(), [this] { wakeup_.Wake(); });
   const v1::Process& standby = place->seat.standby();
   if (mirror_ != nullptr && mirror_->standby().tenure() != standby.tenure()) mirror_ = nullptr;
   if (mirror_ == nullptr && place->seat.has_standby()) {
     mirror_ = std::make_unique<Mirror>(own.shard(), own.roster(), place->shard, standby,
-                                       [this] { doorbell_.Ring(); });
+                                       [this] { wakeup_.Wake(); });
   }
   return place;
 }

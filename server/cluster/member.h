@@ -3,11 +3,10 @@
 
 #include <functional>
 #include <memory>
-#include <thread>
 
+#include "proto/net/network.h"
 #include "server/cluster/mirror.h"
 #include "server/cluster/tenure.h"
-#include "server/health/doorbell.h"
 #include "server/pool/pool.h"
 
 namespace paramd {
@@ -28,7 +27,7 @@ class Member {
   // `on_health` is told whether the process could be done without, or serves.
   void Start(std::function<void(bool)> on_health);
   // Has it look at once whether there is anything to do.
-  void Wake() { doorbell_.Ring(); }
+  void Wake() { wakeup_.Wake(); }
   // Returns OK only if another process has all that this one holds, or if it is on this one's disk.
   // member_stop.cc has the steps.
   absl::Status Stop();
@@ -84,13 +83,13 @@ class Member {
   const NodeOptions& options_;
   Runtime& runtime_;
   Network& network_;
-  Doorbell doorbell_;
+  Wakeup wakeup_;
   Pool pool_;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::shared_ptr<Tenure> tenure_ ABSL_GUARDED_BY(mu_);
 
-  absl::Mutex tick_;
+  Mutex tick_;
   std::function<void(bool)> on_health_;
   std::optional<bool> healthy_;
   std::unique_ptr<Mirror> mirror_;
@@ -106,7 +105,7 @@ class Member {
   std::string obstacle_;
 
   std::atomic<bool> ended_ = false;
-  std::jthread thread_;
+  Task thread_;
 };
 
 }  // namespace paramd

@@ -1,8 +1,7 @@
 // How a process of a pool stops without taking a shard's last copy with it.
 
 #include "absl/cleanup/cleanup.h"
-#include "proto/clock.h"
-#include "proto/status_macros.h"
+#include "proto/base/environment.h"
 #include "server/cluster/member.h"
 #include "server/pool/seating.h"
 #include "spdlog/spdlog.h"
@@ -27,13 +26,13 @@ v1::PeerRequest CheckDiskRequest() {
 }  // namespace
 
 void Member::SetPhase(Phase phase) {
-  const absl::MutexLock lock(tick_);
+  const MutexLock lock(tick_);
   phase_ = phase;
 }
 
 std::optional<Member::Place> Member::AwaitRelief(absl::Duration most) {
-  for (const absl::Time limit = Now() + most;; absl::SleepFor(absl::Milliseconds(2))) {
-    const absl::MutexLock lock(tick_);
+  for (const absl::Time limit = Now() + most;; Sleep(absl::Milliseconds(2))) {
+    const MutexLock lock(tick_);
     std::optional<Place> place = Follow(*pool_.map());
     if (!place || !CanTakeOver(place->seat) || Now() >= limit) return place;
   }
@@ -46,7 +45,7 @@ void Member::StepDownAsStandby(Tenure& own) {
   if (own.follower().required() &&
       own.roster().Call(own.index(), CheckDiskRequest(), CheckDeadline(), primary).ok() &&
       !primary.disk_error().empty() && runtime_.CheckDisk().ok()) {
-    const absl::MutexLock lock(tick_);
+    const MutexLock lock(tick_);
     if (const std::optional<Place> place = Follow(*pool_.map()); place && !place->primary)
       TakeOver(*place, /*in_any_case=*/true, [](auto&&...) { return true; });
   }
@@ -57,7 +56,7 @@ void Member::StepDownAsStandby(Tenure& own) {
 }
 
 bool Member::ExpectsStandby(Tenure& own) {
-  const absl::MutexLock lock(tick_);
+  const MutexLock lock(tick_);
   const Pool::View view = pool_.view();
   const std::optional<Place> place = PlaceIn(*view.map);
   if (!place || !view.error.ok() || !own.shard().CanSeed()) return false;
@@ -69,7 +68,7 @@ bool Member::ExpectsStandby(Tenure& own) {
 
 bool Member::HandOver(Tenure& own, absl::Duration patience) {
   SetPhase(Phase::kHandingOver);
-  for (const absl::Time limit = Now() + patience;; absl::SleepFor(absl::Milliseconds(10))) {
+  for (const absl::Time limit = Now() + patience;; Sleep(absl::Milliseconds(10))) {
     const std::optional<Place> place = AwaitRelief(absl::ZeroDuration());
     if (!place) return true;
     const std::shared_ptr<Journal> journal = own.shard().journal();
@@ -87,7 +86,7 @@ bool Member::HandOver(Tenure& own, absl::Duration patience) {
       unfit_standby_ = place->seat.standby().tenure();
       // Without a successor it stays, as a last copy in case this process cannot write its own.
       if (ExpectsStandby(own)) {
-        const absl::MutexLock lock(tick_);
+        const MutexLock lock(tick_);
         DropStandby(*place,
                     standby.disk_error().empty() ? "it has not taken over" : standby.disk_error());
       }
@@ -114,7 +113,7 @@ absl::Status Member::StopAsPrimary(Tenure& own) {
     if (HandOver(own, last_chance)) return absl::OkStatus();
     written = WriteState(own, last_chance);
   }
-  const absl::MutexLock lock(tick_);
+  const MutexLock lock(tick_);
   const std::optional<Place> place = PlaceIn(*pool_.map());
   // The standby has taken over after all.
   if (!place) return absl::OkStatus();

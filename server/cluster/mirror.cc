@@ -10,9 +10,9 @@ Mirror::Mirror(Shard& shard, const Roster& roster, uint32_t index, const v1::Pro
   v1::PeerRequest envelope = roster.Envelope(index);
   envelope.set_standby(standby.tenure());
   envelope.mutable_follow()->set_stream(standby.tenure());
-  journal_ = std::make_shared<Journal>(roster.network(), standby.address(), std::move(envelope),
-                                       std::nullopt, changed_);
-  seeder_ = std::jthread([this] {
+  journal_ = std::make_shared<Journal>(roster, standby.address(), std::move(envelope), std::nullopt,
+                                       changed_);
+  seeder_ = Task([this] {
     if (const absl::Status status = Seed(); !status.ok()) journal_->Fail(status);
   });
 }
@@ -33,7 +33,7 @@ absl::Status Mirror::Seed() {
   // No push is to wait for a process that cannot be reached at all.
   RETURN_IF_ERROR(journal_->Flush(absl::InfiniteFuture()));
   while (!shard_.TryToAttach(journal_)) {
-    if (ended_.WaitForNotificationWithTimeout(absl::Milliseconds(10))) return absl::OkStatus();
+    if (ended_.WaitFor(absl::Milliseconds(10))) return absl::OkStatus();
   }
   journal_->SendPages(shard_.jobs(), shard_.progress());
   RETURN_IF_ERROR(journal_->Flush(absl::InfiniteFuture()));
@@ -46,7 +46,7 @@ absl::Status Mirror::Seed() {
        pause = std::min(2 * pause, absl::Minutes(1))) {
     v1::PeerResponse response;
     const absl::Status status = journal_->Ask(fetch, response);
-    if (!status.ok() && ended_.WaitForNotificationWithTimeout(pause)) return absl::OkStatus();
+    if (!status.ok() && ended_.WaitFor(pause)) return absl::OkStatus();
     shard_.problems().Set(v1::Problem::STANDBY_SNAPSHOTS, Within(standby_.address(), status));
     if (status.ok()) break;
   }

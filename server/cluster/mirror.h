@@ -3,9 +3,7 @@
 
 #include <atomic>
 #include <memory>
-#include <thread>
 
-#include "absl/synchronization/notification.h"
 #include "server/cluster/journal.h"
 #include "server/cluster/roster.h"
 #include "server/cluster/shard.h"
@@ -34,8 +32,8 @@ class Mirror {
   const std::function<void()> changed_;
   std::shared_ptr<Journal> journal_;
   std::atomic<v1::Seat::Stage> stage_ = v1::Seat::SEEDING;
-  absl::Notification ended_;
-  std::jthread seeder_;
+  Notification ended_;
+  Task seeder_;
 };
 
 }  // namespace paramd

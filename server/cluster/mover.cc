@@ -25,12 +25,12 @@ void Mover::Start(Jobs& jobs, const Roster& roster, Progress& progress) {
     outflow.label = roster.Label(shard);
     mu_.lock();
     outflow.journal = std::make_shared<Journal>(
-        roster.network(), seat < map->seats_size() ? map->seats(seat).primary().address() : "",
+        roster, seat < map->seats_size() ? map->seats(seat).primary().address() : "",
         std::move(envelope), outflow.slots);
     mu_.unlock();
     jobs.Attach(outflow.journal);
   }
-  copy_ = std::async(std::launch::async, [this, all = jobs.All(), &progress] {
+  copy_ = Future([this, all = jobs.All(), &progress] {
     for (const auto& [shard, outflow] : outflows_) outflow.journal->SendPages(all, progress);
   });
 }
@@ -43,7 +43,7 @@ absl::Status Mover::Flush(absl::Time deadline) {
 
 absl::Status Mover::Await() {
   if (!copy_.valid()) return absl::FailedPreconditionError("the copy has not been started");
-  std::shared_future(copy_).wait();
+  copy_.Wait();
   return Flush(absl::InfiniteFuture());
 }
 
@@ -66,7 +66,7 @@ absl::Status Mover::Take(uint32_t sender, const v1::PeerRequest::Follow& follow,
 }
 
 void Mover::Interrupt() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const auto& [shard, outflow] : outflows_) {
     if (outflow.journal != nullptr) outflow.journal->Release();
   }
@@ -76,7 +76,7 @@ void Mover::Close() {
   Interrupt();
   for (auto& [shard, inflow] : inflows_)
     inflow.Refuse(absl::UnavailableError("the resize is over"));
-  if (copy_.valid()) std::shared_future(copy_).wait();
+  copy_.Wait();
 }
 
 }  // namespace paramd

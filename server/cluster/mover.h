@@ -1,7 +1,6 @@
 #ifndef PARAMD_SERVER_CLUSTER_MOVER_H_
 #define PARAMD_SERVER_CLUSTER_MOVER_H_
 
-#include <future>
 #include <map>
 #include <memory>
 
@@ -48,11 +47,11 @@ class Mover {
 
   const uint64_t id_;
   // Guards the making of journals against Interrupt.
-  absl::Mutex mu_;
+  Mutex mu_;
   // By shard.
   std::map<uint32_t, Outflow> outflows_;
   std::map<uint32_t, Follower> inflows_;
-  std::shared_future<void> copy_;
+  Task copy_;
 };
 
 }  // namespace paramd

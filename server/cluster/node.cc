@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -37,15 +37,13 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, Runtime& r
   return node;
 }
 
-Node::~Node() {
-  if (!stopping_.HasBeenNotified()) stopping_.Notify();
-}
+Node::~Node() { stopping_.Notify(); }
 
 void Node::Start(std::function<void(bool)> on_health) {
   health_mu_.lock();
   on_health_ = std::move(on_health);
   health_mu_.unlock();
-  checkups_ = std::jthread([this] { RunCheckups(); });
+  checkups_ = Task([this] { RunCheckups(); });
   if (member_ != nullptr) {
     member_->Start([this](bool ready) { UpdateHealth(ready); });
   } else {
@@ -54,23 +52,22 @@ void Node::Start(std::function<void(bool)> on_health) {
 }
 
 void Node::UpdateHealth(std::optional<bool> ready) {
-  const absl::MutexLock lock(health_mu_);
+  const MutexLock lock(health_mu_);
   ready_ = ready.value_or(ready_);
   if (on_health_)
-    on_health_(ready_ && !stopping_.HasBeenNotified() &&
-               runtime_.problems.Get(v1::Problem::DISK).ok());
+    on_health_(ready_ && !stopping_.notified() && runtime_.problems.Get(v1::Problem::DISK).ok());
 }
 
 void Node::RunCheckups() {
   bool was_full = false;
-  while (!stopping_.WaitForNotificationWithTimeout(options_.disk_timeout / 10)) {
+  while (!stopping_.WaitFor(options_.disk_timeout / 10)) {
     const absl::Status probed = runtime_.data.Probe();
     const std::shared_ptr<Tenure> own = tenure();
     const absl::Status room = own == nullptr ? absl::OkStatus() : own->shard().CheckRoomForStop();
     for (Job* job : own == nullptr ? std::vector<Job*>() : own->shard().jobs())
       job->ReleaseIdleRoom();
     // A stop changes the timeout.
-    if (stopping_.HasBeenNotified()) return;
+    if (stopping_.notified()) return;
     // A save that does not fit fills the disk for a moment, and then deletes what it has written.
     const bool full = absl::IsResourceExhausted(probed);
     if (std::exchange(was_full, full) || !full) runtime_.problems.Set(v1::Problem::DISK, probed);
@@ -80,7 +77,7 @@ void Node::RunCheckups() {
 }
 
 absl::Status Node::Stop() {
-  if (!stopping_.HasBeenNotified()) stopping_.Notify();
+  stopping_.Notify();
   UpdateHealth();
   // Work that is stuck on a disk must not hold up the hand-over, or the write of the state.
   for (Disk* disk : {&runtime_.data, &runtime_.backup})
@@ -101,7 +98,7 @@ absl::Status Node::CheckPeer(const v1::PeerRequest& request) {
                ? mismatch
                : absl::UnavailableError("it is not part of this cluster");
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (std::exchange(last_peer_error_, mismatch.message()) != mismatch.message())
     spdlog::error("{}", mismatch.message());
   return mismatch;

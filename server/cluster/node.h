@@ -7,12 +7,9 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
@@ -158,11 +155,11 @@ class Node {
   const NodeOptions options_;
   Runtime& runtime_;
 
-  absl::Mutex health_mu_;
+  Mutex health_mu_;
   std::function<void(bool)> on_health_ ABSL_GUARDED_BY(health_mu_);
   // It serves, or its pool could do without any other process.
   bool ready_ ABSL_GUARDED_BY(health_mu_) = false;
-  absl::Notification stopping_;
+  Notification stopping_;
 
   std::unique_ptr<Access> access_;
   // Exactly one of these is set: member_ under --etcd, tenure_ under --peers.
@@ -171,13 +168,13 @@ class Node {
   std::unique_ptr<Roster> roster_;
   Attendance attendance_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);
   // Hashes of the callers that have assigned weights.
   absl::flat_hash_set<size_t> overwriters_ ABSL_GUARDED_BY(mu_);
   std::string last_peer_error_ ABSL_GUARDED_BY(mu_);
 
-  std::jthread checkups_;
+  Task checkups_;
 };
 
 }  // namespace paramd

@@ -5,8 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/messages.h"
 #include "server/cluster/node.h"
 
 namespace paramd {

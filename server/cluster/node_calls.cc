@@ -4,11 +4,12 @@
 #include <memory>
 #include <ranges>
 #include <set>
-
 #include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/cluster/node.h"
@@ -140,7 +141,7 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
       (request.trainer() != 0 && who.tenure->index() != kLeader))
     return;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (overwriters_.size() == kMostRemembered) overwriters_.clear();
     if (!overwriters_
              .insert(absl::HashOf(who.job, who.holder, request.trainer(),

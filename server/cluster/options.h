@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "proto/credentials.h"
-#include "proto/placement.h"
-#include "proto/stream/file_system.h"
+#include "proto/net/credentials.h"
+#include "proto/storage/file_system.h"
 #include "server/training/job.h"
 
 namespace paramd {

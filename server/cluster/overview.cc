@@ -1,13 +1,10 @@
 // What the status page and the metrics show.
 
 #include <array>
-#include <future>
 #include <ranges>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "server/cluster/node.h"
 #include "server/pool/seating.h"
 
@@ -76,7 +73,7 @@ v1::ShardStatus Node::Status(Tenure* own, const std::string& job) const {
 }
 
 void Node::CountRefusal(std::string_view cause) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   ++refusals_[absl::AsciiStrToLower(cause)];
 }
 
@@ -89,7 +86,7 @@ v1::Overview Node::OwnOverview(bool lists) {
     for (Job* job : own->shard().jobs()) AddJob(own->shard(), *job, lists, *overview.add_jobs());
     overview.set_snapshot_failures(own->snapshot_failures());
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   overview.mutable_refusals()->insert(refusals_.begin(), refusals_.end());
   return overview;
 }
@@ -116,19 +113,19 @@ absl::StatusOr<v1::ClusterOverview> Node::Oversee(const Call& call, bool whole_c
     return std::move(*response.mutable_overview());
   };
   roster_->Prune();
-  std::vector<std::future<v1::Overview>> asked;
-  if (!whole_cluster) asked.push_back(std::async(std::launch::deferred, own));
-  for (int shard = 0; whole_cluster && shard < known.shards_size(); ++shard) {
-    asked.push_back(known.shards(shard) == address ? std::async(std::launch::deferred, own)
-                                                   : std::async(std::launch::async, ask, shard));
-  }
+  std::vector<v1::Overview> answers(whole_cluster ? known.shards_size() : 1);
+  RETURN_IF_ERROR(InParallel(answers.size(), [&](size_t shard) {
+    const bool is_own = !whole_cluster || known.shards(static_cast<int>(shard)) == address;
+    answers[shard] = is_own ? own() : ask(shard);
+    return absl::OkStatus();
+  }));
   const auto hidden = [&](std::string_view job) {
     return !access_->Check(call.token, Role::kReader, job).ok();
   };
   v1::ClusterOverview cluster;
   if (known.has_pool()) *cluster.mutable_pool() = known.pool();
-  for (std::future<v1::Overview>& answer : asked) {
-    v1::Overview& overview = *cluster.add_shards() = answer.get();
+  for (v1::Overview& answer : answers) {
+    v1::Overview& overview = *cluster.add_shards() = std::move(answer);
     auto& jobs = *overview.mutable_jobs();
     jobs.erase(std::remove_if(jobs.begin(), jobs.end(),
                               [&](const v1::Overview::Job& job) { return hidden(job.name()); }),

@@ -1,6 +1,6 @@
 #include "server/cluster/purger.h"
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 
 namespace paramd {
 
@@ -11,8 +11,8 @@ void Purger::Start(absl::Span<Job* const> jobs) {
     for (const Entry& entry : job->Entries()) tensors.push_back(entry.tensor);
   }
   done_ = hurried_ = false;
-  const absl::MutexLock lock(mu_);
-  work_ = std::async(std::launch::async, [this, tensors = std::move(tensors)] { Run(tensors); });
+  const MutexLock lock(mu_);
+  work_ = Future([this, tensors = std::move(tensors)] { Run(tensors); });
 }
 
 void Purger::Run(const std::vector<std::weak_ptr<Tensor>>& tensors) {
@@ -23,7 +23,7 @@ void Purger::Run(const std::vector<std::weak_ptr<Tensor>>& tensors) {
     Tensor::Cursor cursor;
     for (bool more = tensor != nullptr; more;) {
       if (interrupted_) return;
-      if (owed > absl::Milliseconds(1) && !hurried_) absl::SleepFor(std::exchange(owed, {}));
+      if (owed > absl::Milliseconds(1) && !hurried_) Sleep(std::exchange(owed, {}));
       const absl::Time start = Now();
       more = tensor->Purge(cursor);
       owed += 3 * std::min(Now() - start, absl::Milliseconds(20));
@@ -35,9 +35,9 @@ void Purger::Run(const std::vector<std::weak_ptr<Tensor>>& tensors) {
 void Purger::Await(bool hurry) {
   if (hurry) hurried_ = true;
   mu_.lock();
-  const std::shared_future<void> work = work_;
+  const Task work = work_;
   mu_.unlock();
-  if (work.valid()) work.wait();
+  work.Wait();
 }
 
 }  // namespace paramd

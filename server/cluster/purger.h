@@ -2,9 +2,8 @@
 #define PARAMD_SERVER_CLUSTER_PURGER_H_
 
 #include <atomic>
-#include <future>
 
-#include "absl/synchronization/mutex.h"
+#include "proto/base/executor.h"
 #include "server/training/job.h"
 
 namespace paramd {
@@ -27,8 +26,8 @@ class Purger {
   std::atomic<bool> done_ = true;
   std::atomic<bool> hurried_ = false;
   std::atomic<bool> interrupted_ = false;
-  absl::Mutex mu_;
-  std::shared_future<void> work_ ABSL_GUARDED_BY(mu_);
+  Mutex mu_;
+  Task work_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

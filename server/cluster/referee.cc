@@ -1,8 +1,7 @@
 #include "server/cluster/referee.h"
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/placement.h"
-#include "proto/status_macros.h"
 
 namespace paramd {
 namespace {
@@ -50,13 +49,13 @@ absl::Status Referee::AskForReview(const std::string& job, absl::Span<const uint
   return roster_.Call(kLeader, std::move(request), deadline, response);
 }
 
-void Referee::Watch(const absl::Notification& halted) {
+void Referee::Watch(const Notification& halted) {
   bool watching = false;
   bool failed = false;
-  while (!halted.HasBeenNotified()) {
+  while (!halted.notified()) {
     const absl::Time asleep = Now();
-    if (failed) halted.WaitForNotificationWithTimeout(5 * kTick);
-    shard_.doorbell().Await(watching ? kTick : absl::InfiniteDuration());
+    if (failed) halted.WaitFor(5 * kTick);
+    shard_.wakeup().WaitFor(watching ? kTick : absl::InfiniteDuration());
     // If this process was paused, trainers were not silent: it was deaf.
     const bool was_deaf = !std::exchange(watching, false) || Now() - asleep > 20 * kTick;
     failed = false;

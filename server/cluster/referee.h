@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/notification.h"
 #include "absl/types/span.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/roster.h"
@@ -20,8 +19,8 @@ class Referee {
   Referee(const NodeOptions& options, Shard& shard, Coordinator& coordinator, Roster& roster)
       : options_(options), shard_(shard), coordinator_(coordinator), roster_(roster) {}
 
-  // Returns after `halted` and a ring of the shard's doorbell. It sleeps while no team has a seat.
-  void Watch(const absl::Notification& halted);
+  // Returns after `halted` and a ring of the shard's wakeup. It sleeps while no team has a seat.
+  void Watch(const Notification& halted);
 
   // On the leader: has all shards follow a verdict, which also drops the `overdue` trainers. It
   // makes no cut if it sees no need, unless it is to `in_any_case`.

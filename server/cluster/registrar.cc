@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/config.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {

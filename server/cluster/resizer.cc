@@ -1,7 +1,7 @@
 #include "server/cluster/resizer.h"
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
@@ -89,8 +89,7 @@ Resizer::Move Resizer::Briefing(bool with_seed) {
 }
 
 absl::Status Resizer::CheckRunning() const {
-  return coordinator_.move() == id_ && pool_.map()->resize().id() == id_ &&
-                 !halted_.HasBeenNotified()
+  return coordinator_.move() == id_ && pool_.map()->resize().id() == id_ && !halted_.notified()
              ? absl::OkStatus()
              : Interrupted();
 }
@@ -114,7 +113,7 @@ absl::Status Resizer::Begin(uint32_t shards, v1::ResizePlan& plan) {
   absl::Status status;
   for (const absl::Time limit = Now() + absl::Seconds(2);
        absl::IsUnavailable(status = Tell(Move::EXPECT, false, true, seed)) && Now() < limit;)
-    absl::SleepFor(kPause);
+    Sleep(kPause);
   RETURN_IF_ERROR(status);
   RETURN_IF_ERROR(Tell(Move::EXPECT, true, false));
   return Tell(Move::SEND, true, true);
@@ -131,7 +130,7 @@ absl::Status Resizer::Copy() {
       return seat.has_standby() ? seat.stage() == v1::Seat::SEEDING : spares;
     });
   };
-  for (; is_seeding(); absl::SleepFor(kPause)) RETURN_IF_ERROR(CheckRunning());
+  for (; is_seeding(); Sleep(kPause)) RETURN_IF_ERROR(CheckRunning());
   v1::PeerRequest fetch;
   fetch.mutable_fetch();
   return coordinator_.AskSeats(fetch, absl::InfiniteFuture(), 0, target_.shards());
@@ -155,7 +154,7 @@ absl::Status Resizer::Commit() {
     if (!in_doubt && pool_.Update([](auto&&...) { return false; }).ok())
       return pool_.map()->placement().epoch() == target_.epoch() ? absl::OkStatus()
                                                                  : Within("etcd", status);
-    if (halted_.WaitForNotificationWithTimeout(kPause)) return Interrupted();
+    if (halted_.WaitFor(kPause)) return Interrupted();
   }
   return committed ? absl::OkStatus() : Interrupted();
 }
@@ -188,7 +187,7 @@ absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& 
       });
     });
     if (!waits) RETURN_IF_ERROR(status);
-    if (waits) halted_.WaitForNotificationWithTimeout(10 * kPause);
+    if (waits) halted_.WaitFor(10 * kPause);
   }
   spdlog::info("the cluster has {} shards now", shards);
   v1::PeerRequest tidy;

@@ -3,7 +3,6 @@
 
 #include <atomic>
 
-#include "absl/synchronization/notification.h"
 #include "proto/admin.pb.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/snapshots.h"
@@ -20,7 +19,7 @@ namespace paramd {
 class Resizer {
  public:
   Resizer(Pool& pool, Shard& shard, Coordinator& coordinator, Snapshots& snapshots,
-          const absl::Notification& halted)
+          const Notification& halted)
       : pool_(pool),
         shard_(shard),
         coordinator_(coordinator),
@@ -53,7 +52,7 @@ class Resizer {
   Shard& shard_;
   Coordinator& coordinator_;
   Snapshots& snapshots_;
-  const absl::Notification& halted_;
+  const Notification& halted_;
 
   std::atomic<uint64_t> id_ = 0;
   // Of the resize under way.

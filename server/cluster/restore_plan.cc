@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "optimizer/config.h"
 #include "optimizer/spec.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "server/snapshot/archive.h"
 #include "server/snapshot/retention.h"
 

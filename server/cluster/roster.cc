@@ -40,25 +40,25 @@ v1::PeerRequest Roster::Envelope(uint32_t shard) const {
 
 absl::Status Roster::Call(uint32_t shard, v1::PeerRequest request, absl::Time deadline,
                           v1::PeerResponse& response) {
-  std::shared_ptr<Line> line;
+  std::shared_ptr<PeerChannel> channel;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     const MapPtr known = map();
     const int index = static_cast<int>(shard);
     if (closed_) return absl::UnavailableError("the caller is stopping");
     if (index >= known->seats_size()) return absl::UnavailableError("the map has no such shard");
-    std::shared_ptr<Line>& kept = lines_[{index, known->seats(index).term()}];
-    if (kept == nullptr) kept = network_.Dial(known->seats(index).primary().address());
-    line = kept;
+    std::shared_ptr<PeerChannel>& kept = channels_[{index, known->seats(index).term()}];
+    if (kept == nullptr) kept = Dial(known->seats(index).primary().address());
+    channel = kept;
   }
   request.MergeFrom(Envelope(shard));
-  return line->Call(request, deadline, response);
+  return channel->Call(request, deadline, response);
 }
 
 void Roster::Prune() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const MapPtr known = map();
-  std::erase_if(lines_, [&](const auto& entry) {
+  std::erase_if(channels_, [&](const auto& entry) {
     const auto& [shard, term] = entry.first;
     const bool gone = shard >= known->seats_size() || known->seats(shard).term() != term;
     if (gone) entry.second->Close();
@@ -67,9 +67,9 @@ void Roster::Prune() {
 }
 
 void Roster::Close() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   closed_ = true;
-  for (const auto& [seat, line] : lines_) line->Close();
+  for (const auto& [seat, channel] : channels_) channel->Close();
 }
 
 }  // namespace paramd

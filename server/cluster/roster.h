@@ -6,9 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
-#include "server/cluster/network.h"
+#include "proto/net/network.h"
 #include "server/cluster/options.h"
+#include "server/cluster/peer_channel.h"
 #include "server/pool/pool.h"
 
 namespace paramd {
@@ -26,7 +26,10 @@ class Roster {
       : options_(options), network_(network), map_(std::move(map)) {}
 
   MapPtr map() const { return map_(); }
-  Network& network() const { return network_; }
+  // A channel of its own to any process.
+  std::unique_ptr<PeerChannel> Dial(const std::string& address) const {
+    return std::make_unique<PeerChannel>(network_.Dial(address, options_.credentials));
+  }
   // Such as "shard 2 (127.0.0.1:7402)".
   std::string Label(uint32_t shard) const;
 
@@ -49,9 +52,9 @@ class Roster {
   const std::function<MapPtr()> map_;
   std::atomic<uint64_t> term_ = 0;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   // By shard and term.
-  std::map<std::pair<int, uint64_t>, std::shared_ptr<Line>> lines_ ABSL_GUARDED_BY(mu_);
+  std::map<std::pair<int, uint64_t>, std::shared_ptr<PeerChannel>> channels_ ABSL_GUARDED_BY(mu_);
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
 };
 

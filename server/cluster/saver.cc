@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "proto/status_macros.h"
+#include "server/pool/placements.h"
 #include "server/snapshot/sinks.h"
 
 namespace paramd {
@@ -47,10 +47,10 @@ void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<J
                   const Extent& extent) {
   Abort();  // A page can be promised to one capture only.
   std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/false, extent);
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   serial_ = serial;
   capture_ = capture;
-  result_ = std::async(std::launch::async, [this, act, capture = std::move(capture)]() mutable {
+  result_ = Future([this, act, capture = std::move(capture)]() mutable {
     const std::shared_ptr<Capture> owned = std::move(capture);
     return Run(act, *owned);
   });
@@ -59,20 +59,20 @@ void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<J
 absl::Status Saver::Finish(uint64_t serial, v1::PeerResponse& response) {
   Result result;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (serial != serial_ || !result_.valid())
       return absl::UnavailableError("the save was interrupted");
     result = result_;
   }
-  RETURN_IF_ERROR(result.get().status());
-  response = *result.get();
+  RETURN_IF_ERROR(result.Get().status());
+  response = *result.Get();
   return absl::OkStatus();
 }
 
 void Saver::Abort() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (const std::shared_ptr<Capture> capture = capture_.lock()) capture->Abort();
-  if (result_.valid()) result_.wait();
+  result_.Wait();
 }
 
 absl::Status Saver::WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const {

@@ -2,14 +2,12 @@
 #define PARAMD_SERVER_CLUSTER_SAVER_H_
 
 #include <cstdint>
-#include <functional>
-#include <future>
 #include <memory>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/types/span.h"
+#include "proto/base/executor.h"
 #include "proto/peer.pb.h"
 #include "server/cluster/options.h"
 #include "server/snapshot/archive.h"
@@ -54,7 +52,7 @@ class Saver {
   absl::Status WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const;
 
  private:
-  using Result = std::shared_future<absl::StatusOr<v1::PeerResponse>>;
+  using Result = Future<absl::StatusOr<v1::PeerResponse>>;
 
   std::shared_ptr<Capture> Freeze(absl::Span<Job* const> jobs, bool with_drafts,
                                   const Extent& extent) const;
@@ -64,7 +62,7 @@ class Saver {
   const Archive& archive_;
   Progress& progress_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   uint64_t serial_ ABSL_GUARDED_BY(mu_) = 0;
   std::weak_ptr<Capture> capture_ ABSL_GUARDED_BY(mu_);
   Result result_ ABSL_GUARDED_BY(mu_);

@@ -4,9 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "absl/strings/str_format.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "server/pool/placements.h"
 #include "server/snapshot/retention.h"
 #include "spdlog/spdlog.h"
@@ -35,7 +36,7 @@ Shard::Shard(const NodeOptions& options, Runtime& runtime, const Roster& roster,
       territory_({}),
       budget_(runtime.memory),
       jobs_({&budget_, &territory_, options.shard == kLeader, options.remembered_trainers,
-             options.cut, [this] { doorbell_.Ring(); }}),
+             options.cut, [this] { wakeup_.Wake(); }}),
       archive_(runtime.data, runtime.backup, territory_, progress_),
       recovery_(archive_, options.shard, territory_, budget_, progress_),
       ledger_file_(runtime.data, options),
@@ -83,7 +84,7 @@ absl::StatusOr<Shard::Contents> Shard::Inspect(const NodeOptions& options, Runti
 absl::StatusOr<std::unique_ptr<Shard>> Shard::Open(const NodeOptions& options, Runtime& runtime,
                                                    const Roster& roster, bool standby) {
   std::unique_ptr<Shard> shard(new Shard(options, runtime, roster, standby));
-  const absl::MutexLock lock(shard->mu_);
+  const MutexLock lock(shard->mu_);
   ASSIGN_OR_RETURN(shard->ledger_, shard->ledger_file_.Read());
   return shard;
 }
@@ -92,8 +93,8 @@ absl::Status Shard::AwaitServing(absl::Time deadline) const {
   if (state_ == State::SERVING) return absl::OkStatus();
   if (standby_) return absl::UnavailableError("this process is a standby");
   const auto joined = [&] { return state_ != State::JOINING; };
-  const absl::MutexLock lock(mu_);
-  if (!AwaitUntil(mu_, joined, deadline)) {
+  const MutexLock lock(mu_);
+  if (!mu_.AwaitUntil(joined, deadline)) {
     // Only a mistake in the configuration is not worth another try.
     const absl::StatusCode code =
         absl::IsFailedPrecondition(obstacle_) ? obstacle_.code() : absl::StatusCode::kUnavailable;
@@ -103,44 +104,44 @@ absl::Status Shard::AwaitServing(absl::Time deadline) const {
 }
 
 void Shard::SetObstacle(absl::Status obstacle) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   obstacle_ = std::move(obstacle);
 }
 
 void Shard::SetPrepared(absl::Time since) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   prepared_since_ = since;
 }
 
 bool Shard::NeedsSettling() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return state_ == State::JOINING || prepared_since_ != absl::InfiniteFuture();
 }
 
 bool Shard::AwaitNeedForLeader() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   while (state_ == State::SERVING) {
     const absl::Time since = prepared_since_;
     const auto changed = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return state_ != State::SERVING || prepared_since_ != since;
     };
-    if (!AwaitUntil(mu_, changed, since + kPatience)) return true;
+    if (!mu_.AwaitUntil(changed, since + kPatience)) return true;
   }
   return state_ == State::JOINING;
 }
 
 void Shard::ReadLedger(absl::FunctionRef<void(const v1::Ledger&)> read) const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   read(ledger_);
 }
 
 v1::Ledger Shard::CopyLedger() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return ledger_;
 }
 
 uint64_t Shard::LedgerVersion() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return ledger_.version();
 }
 
@@ -158,7 +159,7 @@ v1::ShardStatus Shard::Status(const std::string& job) {
   }
   jobs_.Find(job).DescribeTrainers(status);
   {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     status.set_state(state_);
     if (state_ == State::JOINING) status.set_detail(obstacle_.message());
     if (const auto loss = ledger_.losses().find(job); loss != ledger_.losses().end()) {
@@ -195,7 +196,7 @@ absl::Status Shard::Handle(const Request& request, v1::PeerResponse& response) {
   if (request.has_finish()) return saver_.Finish(request.serial(), response);
   if (request.term() > term_) {
     // Once a new leader has an answer, no step of the old one's may be under way.
-    const absl::MutexLock lock(control_);
+    const MutexLock lock(control_);
     term_ = std::max<uint64_t>(term_, request.term());
   }
   RETURN_IF_ERROR(CheckTerm(request.term()));
@@ -238,7 +239,7 @@ Saver::Extent Shard::Extent(const SlotSet& slots) const {
 }
 
 absl::Status Shard::Control(const Request& request, v1::PeerResponse& response) {
-  const absl::MutexLock lock(control_);
+  const MutexLock lock(control_);
   if (state_ == State::STOPPING) return Stopping();
   RETURN_IF_ERROR(CheckTerm(request.term()));
   // The leader looks for shards that need settling only at the start of its turn, and this one may
@@ -278,7 +279,7 @@ absl::Status Shard::Report(const Request::Report& report, v1::PeerResponse& resp
   response.set_serial(serial_);
   uint64_t snapshot_bytes = 0;
   {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     if (ledger_.version() > report.ledger_version()) *response.mutable_ledger() = ledger_;
     response.set_ledger_version(ledger_.version());
     response.set_cluster(ledger_.cluster());
@@ -304,7 +305,7 @@ absl::Status Shard::AdoptLedger(const Request::Adopt& adopt) {
   }
   bool restores = false;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     restores = !adopt.addition() && ledger.restore() != ledger_.restore();
     if (!adopt.addition()) ledger_.Clear();
     ledger_.MergeFrom(ledger);
@@ -393,7 +394,7 @@ absl::Status Shard::StartServing() {
   whole_ = true;
   if (!std::exchange(has_served_, true))
     spdlog::info("serving as {}", roster_.Label(options_.shard));
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (state_ == State::JOINING) state_ = State::SERVING;
   return absl::OkStatus();
 }
@@ -441,7 +442,7 @@ absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
     if (act.serve()) job->Forgive();
     job->Release(act.drained());
   }
-  if (act.serve()) doorbell_.Ring();
+  if (act.serve()) wakeup_.Wake();
   SetPrepared(absl::InfiniteFuture());
   spdlog::debug("a cut held pushes for {:.3f} ms", absl::ToDoubleMilliseconds(Now() - held_since_));
   return absl::OkStatus();
@@ -456,27 +457,27 @@ absl::Status Shard::Verify(const Request::Verify& verify, v1::PeerResponse& resp
                    archive_.Verify(manifest, /*repair=*/verify.has_restore_prefix()));
   if (!verify.has_restore_prefix()) return absl::OkStatus();
   for (const v1::StreamHeader& part : parts) response.mutable_tensors()->MergeFrom(part.tensors());
-  const absl::MutexLock lock(control_);
+  const MutexLock lock(control_);
   return holdings_.CheckRoom(verify, parts);
 }
 
 void Shard::Interrupt() {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     state_ = State::STOPPING;
   }
   if (const std::shared_ptr<Journal> standby = journal()) standby->Unbind();
   if (const std::shared_ptr<Mover> present = mover()) present->Interrupt();
   purger_.Interrupt();
   progress_.Interrupt();
-  doorbell_.Ring();
+  wakeup_.Wake();
   saver_.Abort();
   for (Job* job : jobs_.All()) job->Stop();
 }
 
 void Shard::Retire() {
   Interrupt();
-  const absl::MutexLock lock(control_);
+  const MutexLock lock(control_);
   Interrupt();  // Again, for whatever the leader's last step has started.
   EndMove();
   purger_.Await(/*hurry=*/true);
@@ -484,7 +485,7 @@ void Shard::Retire() {
 
 absl::Status Shard::Shutdown() {
   Retire();
-  const absl::MutexLock lock(control_);
+  const MutexLock lock(control_);
   // If it has handed over, the map may give it either its old slots or its new ones.
   const SlotSet slots = complete_ ? territory_.held() : territory_.served();
   if ((!has_served_ && !seeded_) || slots.none()) return absl::OkStatus();

@@ -14,7 +14,6 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/peer.pb.h"
@@ -25,7 +24,6 @@
 #include "server/cluster/purger.h"
 #include "server/cluster/runtime.h"
 #include "server/cluster/saver.h"
-#include "server/health/doorbell.h"
 #include "server/snapshot/archive.h"
 #include "server/snapshot/progress.h"
 #include "server/snapshot/recovery.h"
@@ -70,7 +68,7 @@ class Shard {
   Job& job(std::string_view name) { return jobs_.Find(name); }
   std::vector<Job*> jobs() { return jobs_.All(); }
   // Rings when a team may need a verdict.
-  Doorbell& doorbell() { return doorbell_; }
+  Wakeup& wakeup() { return wakeup_; }
   Problems& problems() { return runtime_.problems; }
   MemoryBudget& budget() { return budget_; }
   Progress& progress() { return progress_; }
@@ -164,7 +162,7 @@ class Shard {
   Territory territory_;
   MemoryBudget& budget_;
   Progress progress_;
-  Doorbell doorbell_;
+  Wakeup wakeup_;
   Jobs jobs_;
   const Archive archive_;
   const Recovery recovery_;
@@ -173,7 +171,7 @@ class Shard {
   Purger purger_;
 
   // Held through each step of the leader's, however long it takes.
-  absl::Mutex control_ ABSL_ACQUIRED_BEFORE(mu_);
+  Mutex control_ ABSL_ACQUIRED_BEFORE(mu_);
   Holdings holdings_ ABSL_GUARDED_BY(control_);
   // The jobs of the latest cut.
   std::vector<Job*> held_ ABSL_GUARDED_BY(control_);
@@ -193,7 +191,7 @@ class Shard {
   // It has served, or has taken over.
   std::atomic<bool> whole_ = false;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::atomic<v1::ShardStatus::State> state_;  // Changed under mu_.
   absl::Status obstacle_ ABSL_GUARDED_BY(mu_) = absl::UnavailableError("it is loading its state");
   // Since when the shard has needed a word from the leader to go on.

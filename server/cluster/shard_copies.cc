@@ -1,9 +1,8 @@
 // A shard as a primary with a standby, as that standby, and as a party to a resize.
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "server/cluster/shard.h"
 #include "server/pool/placements.h"
 
@@ -22,12 +21,12 @@ void Describe(const SlotSet& held, bool complete, v1::Event& event) {
 
 std::shared_ptr<Journal> Shard::journal() const {
   if (!has_journal_) return nullptr;
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return journal_;
 }
 
 std::shared_ptr<Mover> Shard::mover() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return mover_;
 }
 
@@ -53,7 +52,7 @@ bool Shard::TryToAttach(const std::shared_ptr<Journal>& standby) {
   const bool ready = CanSeed() && holdings_.crashed().empty();
   if (ready) {
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       journal_ = standby;
       has_journal_ = true;
     }
@@ -79,7 +78,7 @@ bool Shard::HandOver() {
 void Shard::Promote() {
   // The last primary may have shown a reader some of a push that this copy will never get.
   for (Job* job : jobs_.All()) job->BlurVersions();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   whole_ = true;
   standby_ = false;
   obstacle_ = absl::UnavailableError("it has just taken over");
@@ -99,7 +98,7 @@ absl::Status Shard::TakeSeed(const v1::Event::Seed& seed) {
   const SlotSet served = SlotsOf(placement_, options_.shard);
   territory_.Set(served, served, placement_.epoch());
   holdings_.StartEmpty(seed.ledger());
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   ledger_ = seed.ledger();
   return absl::OkStatus();
 }
@@ -178,7 +177,7 @@ absl::Status Shard::ReplayLocked(const v1::Event& event) {
 }
 
 absl::Status Shard::Replay(const v1::Event& event) {
-  const absl::MutexLock lock(control_);
+  const MutexLock lock(control_);
   return ReplayLocked(event);
 }
 
@@ -203,7 +202,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
     return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/false);
   };
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     mover_ = std::make_shared<Mover>(move, placement_, options_.shard, replay);
   }
   return HoldSlots(SlotsOf(move.target(), options_.shard), /*complete=*/false);
@@ -237,7 +236,7 @@ absl::Status Shard::Move(const Request::Move& move, uint64_t term) {
   }
   std::shared_ptr<Mover> present;
   {
-    const absl::MutexLock lock(control_);
+    const MutexLock lock(control_);
     if (state_ == State::STOPPING) return absl::UnavailableError("the shard is stopping");
     RETURN_IF_ERROR(CheckTerm(term));
     if (move.step() == Request::Move::EXPECT) return Expect(move);

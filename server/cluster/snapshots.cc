@@ -9,7 +9,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/snapshot/retention.h"
@@ -152,7 +153,7 @@ absl::Status Snapshots::CutForSave(Pending& pending) {
     }
     if (pending.origins.empty()) return NothingToSave(manifest.job());
     manifest.set_tensors(pending.origins.size());
-    manifest.set_unix_micros(absl::ToUnixMicros(absl::Now()));
+    manifest.set_unix_micros(absl::ToUnixMicros(WallTime()));
     manifest.set_changes(Changes(drained)[manifest.job()]);
     ListTrainers(drained, manifest);
     return act;
@@ -188,7 +189,7 @@ absl::Status Snapshots::AddToLedger(absl::Span<const Pending> saves) {
   ASSIGN_OR_RETURN(const Answers reports, coordinator_.AskForReports());
   const uint64_t budget =
       std::ranges::min_element(reports, {}, &v1::PeerResponse::snapshot_budget)->snapshot_budget();
-  DropSnapshots(ExpiredSnapshots(next, absl::Now(), budget), next);
+  DropSnapshots(ExpiredSnapshots(next, WallTime(), budget), next);
   return coordinator_.Commit(std::move(next), /*addition=*/false, /*sweep=*/true);
 }
 
@@ -282,7 +283,7 @@ absl::Status Snapshots::SaveChangedJobs() {
       pending.manifest.set_id(RandomId());
       pending.manifest.set_job(job);
       pending.manifest.set_name(
-          absl::FormatTime("auto-%Y%m%d-%H%M%E3S", absl::Now(), absl::UTCTimeZone()));
+          absl::FormatTime("auto-%Y%m%d-%H%M%E3S", WallTime(), absl::UTCTimeZone()));
       pending.manifest.set_automatic(true);
       absl::Status saved =
           coordinator_.Turn("starting a save", Soon(), [&] { return CutForSave(pending); });

@@ -1,8 +1,9 @@
 #include "server/cluster/tenure.h"
 
-#include "proto/clock.h"
+#include <tuple>
+
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
-#include "spdlog/spdlog.h"
 
 namespace paramd {
 namespace {
@@ -54,20 +55,20 @@ void Tenure::Promote() {
 }
 
 void Tenure::Start(uint64_t term, std::function<void()> on_serving) {
-  const absl::MutexLock lock(life_);
-  if (!threads_.empty() || halted_.HasBeenNotified()) return;
+  const MutexLock lock(life_);
+  if (!threads_.empty() || halted_.notified()) return;
   if (index() == kLeader) roster_.set_term(term);
   threads_.emplace_back([this, on_serving = std::move(on_serving)] { StayJoined(on_serving); });
   threads_.emplace_back([this] { referee_->Watch(halted_); });
   if (index() != kLeader) return;
   for (const auto chore :
        {&Chores::SavePeriodically, &Chores::BackUpWhenDue, &Chores::DropLapsedDrafts})
-    threads_.emplace_back(chore, chores_.get());
+    threads_.emplace_back([this, chore] { (*chores_.*chore)(); });
 }
 
 void Tenure::Halt() {
-  const absl::MutexLock lock(life_);
-  if (halted_.HasBeenNotified() || shard_ == nullptr) return;
+  const MutexLock lock(life_);
+  if (halted_.notified() || shard_ == nullptr) return;
   halted_.Notify();
   shard_->Interrupt();
   roster_.Close();
@@ -106,21 +107,21 @@ void Tenure::StayJoined(const std::function<void()>& on_serving) {
     // Another shard's request can have settled this one too.
     if (!shard_->NeedsSettling()) runtime_.problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
     // Until the announcement, it must not sleep on a shard that has just begun to serve.
-    if (announced ? !shard_->AwaitNeedForLeader() : halted_.HasBeenNotified()) return;
+    if (announced ? !shard_->AwaitNeedForLeader() : halted_.notified()) return;
     const absl::Status status = AskToSettle();
     if (status.ok()) {
       pause = kFirstPause;
       // The leader's map may not give this process a shard, not yet or no longer.
-      if (shard_->NeedsSettling()) halted_.WaitForNotificationWithTimeout(10 * kFirstPause);
+      if (shard_->NeedsSettling()) halted_.WaitFor(10 * kFirstPause);
       continue;
     }
     shard_->SetObstacle(status);
     pause = std::min(2 * pause, absl::Milliseconds(250));
     // Peers that are started together are a little apart, which is no news.
-    if (halted_.HasBeenNotified()) return;
+    if (halted_.notified()) return;
     if (!absl::IsUnavailable(status) || pause >= absl::Milliseconds(250))
       runtime_.problems.Set(v1::Problem::CLUSTER, status);
-    if (halted_.WaitForNotificationWithTimeout(pause)) return;
+    if (halted_.WaitFor(pause)) return;
   }
 }
 

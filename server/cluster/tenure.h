@@ -3,9 +3,7 @@
 
 #include <functional>
 #include <memory>
-#include <thread>
 
-#include "absl/synchronization/notification.h"
 #include "server/cluster/backups.h"
 #include "server/cluster/chores.h"
 #include "server/cluster/coordinator.h"
@@ -70,7 +68,7 @@ class Tenure {
   const NodeOptions options_;
   Runtime& runtime_;
   Pool* const pool_;
-  absl::Notification halted_;
+  Notification halted_;
   Roster roster_;
   std::unique_ptr<Shard> shard_;
   Follower follower_;
@@ -84,8 +82,8 @@ class Tenure {
 
   std::unique_ptr<Chores> chores_;
 
-  absl::Mutex life_;
-  std::vector<std::jthread> threads_ ABSL_GUARDED_BY(life_);
+  Mutex life_;
+  std::vector<Task> threads_ ABSL_GUARDED_BY(life_);
 };
 
 }  // namespace paramd

@@ -9,9 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "proto/clock.h"
+#include "proto/base/mutex.h"
 
 namespace paramd {
 
@@ -23,21 +22,21 @@ class Turnstile {
                    absl::FunctionRef<absl::Status()> work) {
     {
       const auto free = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return activity_.empty(); };
-      const absl::MutexLock lock(mu_);
-      if (!AwaitUntil(mu_, free, deadline)) {
+      const MutexLock lock(mu_);
+      if (!mu_.AwaitUntil(free, deadline)) {
         return absl::UnavailableError(absl::StrCat("the leader is busy ", activity_));
       }
       activity_ = activity;
     }
     const absl::Cleanup leave = [&] {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       activity_.clear();
     };
     return work();
   }
 
  private:
-  absl::Mutex mu_;
+  Mutex mu_;
   std::string activity_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -8,7 +8,7 @@ cc_library(
     ],
     deps = [
         "//proto:admin_cc",
-        "//proto:credentials",
+        "//proto/net:network",
         "@conda//:spdlog",
     ],
 )

@@ -1,21 +1,18 @@
 #include "server/health/bounded_calls.h"
 
 #include <algorithm>
-#include <deque>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/synchronization/mutex.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/executor.h"
 
 namespace paramd {
 namespace {
 
 constexpr absl::Duration kSlice = absl::Milliseconds(100);
-constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
 
-struct Task {
+struct Pending {
   std::string_view action;
   absl::AnyInvocable<void()> call;
   absl::Time started = Now();
@@ -27,89 +24,62 @@ struct Task {
 struct BoundedCalls::State : std::enable_shared_from_this<State> {
   State(std::string device, absl::Duration timeout) : device(std::move(device)), timeout(timeout) {}
 
-  void Start(std::shared_ptr<Task> task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
-    queue.push_back(std::move(task));
-    if (queue.size() <= idle_threads) return;
-    ++idle_threads;
-    std::thread([self = shared_from_this()] { self->Work(); }).detach();
+  void Start(std::shared_ptr<Pending> pending) {
+    Detach([self = shared_from_this(), pending = std::move(pending)] {
+      // The call's destructor can close a file, which can hang too.
+      std::exchange(pending->call, nullptr)();
+      const MutexLock lock(self->mu);
+      pending->done = true;
+      std::erase(self->abandoned, pending);
+    });
   }
 
-  void Work() {
-    const auto has_news = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return closed || !queue.empty(); };
-    const absl::MutexLock lock(mu);
-    while (AwaitUntil(mu, has_news, Now() + kIdleThreadLife) && !queue.empty()) {
-      const std::shared_ptr<Task> task = std::move(queue.front());
-      queue.pop_front();
-      --idle_threads;
-      mu.unlock();
-      // Its destructor can close a file, which can hang too.
-      std::exchange(task->call, nullptr)();
-      mu.lock();
-      ++idle_threads;
-      task->done = true;
-      std::erase(abandoned, task);
-    }
-    --idle_threads;
-  }
-
-  // False if the task is overdue.
-  bool AwaitTask(Task& task, absl::Duration most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
-    for (absl::Time now = Now(); !task.done; now = Now()) {
-      const absl::Time deadline = task.started + std::min(timeout, most);
+  // False if the call is overdue.
+  bool AwaitReturn(Pending& pending, absl::Duration most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu) {
+    for (absl::Time now = Now(); !pending.done; now = Now()) {
+      const absl::Time deadline = pending.started + std::min(timeout, most);
       if (now >= deadline) return false;
-      AwaitUntil(mu, [&] { return task.done; }, std::min(deadline, now + kSlice));
+      mu.AwaitUntil([&] { return pending.done; }, std::min(deadline, now + kSlice));
       // If the whole process was paused meanwhile, the device is not to blame.
-      if (Now() - now > 10 * kSlice) task.started = std::min(Now(), task.started + (Now() - now));
+      if (Now() - now > 10 * kSlice)
+        pending.started = std::min(Now(), pending.started + (Now() - now));
     }
     return true;
   }
 
-  absl::Status Hung(const Task& task) const {
+  absl::Status Hung(const Pending& pending) const {
     return absl::UnavailableError(absl::StrFormat("%s hangs: %s has not returned in %.1f s", device,
-                                                  task.action,
-                                                  absl::ToDoubleSeconds(Now() - task.started)));
+                                                  pending.action,
+                                                  absl::ToDoubleSeconds(Now() - pending.started)));
   }
 
   const std::string device;
-  absl::Mutex mu;
+  Mutex mu;
   absl::Duration timeout ABSL_GUARDED_BY(mu);
-  std::deque<std::shared_ptr<Task>> queue ABSL_GUARDED_BY(mu);
-  std::vector<std::shared_ptr<Task>> abandoned ABSL_GUARDED_BY(mu);
-  size_t idle_threads ABSL_GUARDED_BY(mu) = 0;
-  bool closed ABSL_GUARDED_BY(mu) = false;
+  std::vector<std::shared_ptr<Pending>> abandoned ABSL_GUARDED_BY(mu);
 };
 
 BoundedCalls::BoundedCalls(std::string device, absl::Duration timeout)
     : state_(std::make_shared<State>(std::move(device), timeout)) {}
 
-BoundedCalls::~BoundedCalls() {
-  const absl::MutexLock lock(state_->mu);
-  state_->closed = true;
-}
-
 void BoundedCalls::SetTimeout(absl::Duration timeout) {
-  const absl::MutexLock lock(state_->mu);
+  const MutexLock lock(state_->mu);
   state_->timeout = timeout;
-}
-
-void BoundedCalls::Post(absl::AnyInvocable<void()> call) {
-  const absl::MutexLock lock(state_->mu);
-  state_->Start(std::make_shared<Task>("", std::move(call)));
 }
 
 absl::Status BoundedCalls::Await(std::string_view action, absl::AnyInvocable<void()> call,
                                  absl::Duration most) {
   State& state = *state_;
-  const absl::MutexLock lock(state.mu);
+  const MutexLock lock(state.mu);
   while (!state.abandoned.empty()) {
-    const std::shared_ptr<Task> earlier = state.abandoned.front();
-    if (!state.AwaitTask(*earlier, most)) return state.Hung(*earlier);
+    const std::shared_ptr<Pending> earlier = state.abandoned.front();
+    if (!state.AwaitReturn(*earlier, most)) return state.Hung(*earlier);
   }
-  const auto task = std::make_shared<Task>(action, std::move(call));
-  state.Start(task);
-  if (state.AwaitTask(*task, most)) return absl::OkStatus();
-  state.abandoned.push_back(task);
-  return state.Hung(*task);
+  const auto pending = std::make_shared<Pending>(action, std::move(call));
+  state.Start(pending);
+  if (state.AwaitReturn(*pending, most)) return absl::OkStatus();
+  state.abandoned.push_back(pending);
+  return state.Hung(*pending);
 }
 
 }  // namespace paramd

@@ -29,7 +29,6 @@ class BoundedCalls {
   BoundedCalls(std::string device, absl::Duration timeout);
   BoundedCalls(const BoundedCalls&) = delete;
   BoundedCalls& operator=(const BoundedCalls&) = delete;
-  ~BoundedCalls();
 
   // It counts for the calls under way too.
   void SetTimeout(absl::Duration timeout);
@@ -45,9 +44,6 @@ class BoundedCalls {
         Await(action, [result, call = std::move(call)]() mutable { *result = call(); }, most));
     return std::move(**result);
   }
-
-  // Starts a call that nobody waits for, even while the device hangs.
-  void Post(absl::AnyInvocable<void()> call);
 
  private:
   struct State;

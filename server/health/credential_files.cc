@@ -4,9 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "absl/synchronization/mutex.h"
-#include "proto/clock.h"
-#include "proto/text.h"
+#include "proto/base/environment.h"
+#include "proto/base/text.h"
 #include "server/health/bounded_calls.h"
 
 namespace paramd {
@@ -20,7 +19,7 @@ class CredentialFiles {
   explicit CredentialFiles(Problems& problems) : problems_(problems) {}
 
   absl::StatusOr<std::string> Read(const Path& path) {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     File& file = files_[path];
     if (Now() - file.read < kCacheLife) return file.text;
     absl::StatusOr<std::string> text = calls_.Run("a read", [path] { return ReadTextFile(path); });
@@ -40,7 +39,7 @@ class CredentialFiles {
   Problems& problems_;
   // Well within the silence after which a standby takes over.
   BoundedCalls calls_{"their directory", absl::Milliseconds(500)};
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<Path, File> files_ ABSL_GUARDED_BY(mu_);
 };
 

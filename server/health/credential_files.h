@@ -1,7 +1,7 @@
 #ifndef PARAMD_SERVER_HEALTH_CREDENTIAL_FILES_H_
 #define PARAMD_SERVER_HEALTH_CREDENTIAL_FILES_H_
 
-#include "proto/credentials.h"
+#include "proto/net/credentials.h"
 #include "server/health/problems.h"
 
 namespace paramd {

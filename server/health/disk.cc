@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/cords.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/cords.h"
+#include "proto/base/environment.h"
+#include "proto/base/executor.h"
 
 namespace paramd {
 namespace {
@@ -31,12 +31,12 @@ auto Disk::Run(std::string_view action, Call call) const {
 }
 
 // A call that is abandoned must not touch the caller's memory, so the disk reads into a buffer of
-// the call's own, and writes from one.
+// the call's own, and writes from one. To close a file can hang too, so nobody waits for that.
 class Disk::Reader final : public Source {
  public:
   Reader(const Disk& disk, std::unique_ptr<Source> file) : disk_(disk), file_(std::move(file)) {}
   ~Reader() override {
-    disk_.calls_->Post([file = std::move(file_)] {});
+    Detach([file = std::move(file_)] {});
   }
 
   std::string name() const override { return file_->name(); }
@@ -64,7 +64,7 @@ class Disk::Writer final : public WritableFile {
   Writer(const Disk& disk, std::unique_ptr<WritableFile> file)
       : disk_(disk), file_(std::move(file)) {}
   ~Writer() override {
-    disk_.calls_->Post([file = std::move(file_)] {});
+    Detach([file = std::move(file_)] {});
   }
 
   absl::Status WriteAt(uint64_t offset, Bytes bytes) override {

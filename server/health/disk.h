@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "proto/stream/file_system.h"
+#include "proto/storage/file_system.h"
 #include "server/health/bounded_calls.h"
 
 namespace paramd {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -39,9 +39,9 @@ std::string Problems::Describe(Kind kind, std::string_view reason) {
 
 void Problems::Set(Kind kind, const absl::Status& outcome) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     State& state = states_[kind];
-    if (state.outcome.ok()) state.since = absl::Now();
+    if (state.outcome.ok()) state.since = WallTime();
     state.outcome = outcome;
     if (outcome.code() == state.logged) return;
     if (!outcome.ok()) {
@@ -61,17 +61,17 @@ void Problems::Set(Kind kind, const absl::Status& outcome) {
 }
 
 void Problems::Forget(Kind kind) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   states_[kind] = {};
 }
 
 absl::Status Problems::Get(Kind kind) const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return states_[kind].outcome;
 }
 
 void Problems::Report(const std::string& address, v1::ShardStatus& status) const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (size_t kind = 0; kind < states_.size(); ++kind) {
     if (states_[kind].outcome.ok()) continue;
     v1::Problem& problem = *status.add_problems();

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
+#include "proto/base/mutex.h"
 
 namespace paramd {
 
@@ -41,7 +41,7 @@ class Problems {
     absl::Time logged_at = absl::InfinitePast();
   };
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   std::array<State, v1::Problem::Kind_ARRAYSIZE> states_ ABSL_GUARDED_BY(mu_);
 };
 

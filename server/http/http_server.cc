@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "google/protobuf/json/json.h"
-#include "proto/address.h"
+#include "proto/net/address.h"
 #include "proto/status_macros.h"
 #include "server/http/metrics.h"
 
@@ -26,7 +26,7 @@ struct File {
 
 constexpr File kPage[] = {
 // NOLINT(*-avoid-c-arrays)
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "server/http/page.inc"
 };
 
@@ -133,7 +133,7 @@ absl::Status ServeHttp(const std::string& address, const Credentials& credential
   }
   AddRoutes(*server, node);
   if (!server->bind_to_port(parsed.host, parsed.port)) return CannotListen(address);
-  std::thread([server] { server->listen_after_bind(); }).detach();
+  Detach([server] { server->listen_after_bind(); });
   return absl::OkStatus();
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "proto/credentials.h"
+#include "proto/net/credentials.h"
 #include "server/cluster/node.h"
 
 namespace paramd {

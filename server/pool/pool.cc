@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
 #include "server/pool/seating.h"
@@ -35,29 +35,29 @@ Pool::Pool(Registry& registry, v1::Process self, uint64_t cluster, Problems& pro
       watcher_([this] {
         do {
           Watch();
-        } while (!closed_.WaitForNotificationWithTimeout(kRenewal / 2));
+        } while (!closed_.WaitFor(kRenewal / 2));
       }) {}
 
 Pool::~Pool() {
   closed_.Notify();
-  doorbell_.Ring();
+  wakeup_.Wake();
   registry_.Close();
 }
 
 Pool::View Pool::view() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return view_;
 }
 
 MapPtr Pool::map() const {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   return view_.map;
 }
 
 void Pool::Note(absl::Status Pool::* slot, const absl::Status& outcome) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // A registration that has waited for etcd need not wait for the next renewal.
-  if (outcome.ok() && !read_error_.ok() && slot == &Pool::read_error_) doorbell_.Ring();
+  if (outcome.ok() && !read_error_.ok() && slot == &Pool::read_error_) wakeup_.Wake();
   this->*slot = outcome;
   view_.error = read_error_.ok() ? write_error_ : read_error_;
   problems_.Set(v1::Problem::ETCD, view_.error);
@@ -65,7 +65,7 @@ void Pool::Note(absl::Status Pool::* slot, const absl::Status& outcome) {
 
 absl::Status Pool::Check(const Registry::Listing& listing, uint64_t known) const {
   constexpr std::string_view kAdvice = "see \"If etcd loses its data\" in the manual";
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   if (cluster_ != 0 && listing.map.cluster() != cluster_) {
     return absl::FailedPreconditionError(
         absl::StrCat("it has no map of the cluster whose data this process has. Check --etcd and "
@@ -84,7 +84,7 @@ void Pool::Watch() {
   const auto take = [&](const Registry::Listing& listing) {
     const absl::Status status = Check(listing, known);
     {
-      const absl::MutexLock lock(mu_);
+      const MutexLock lock(mu_);
       revision_ = listing.revision;
       if (status.ok()) {
         view_.processes = listing.processes;
@@ -97,12 +97,12 @@ void Pool::Watch() {
     changed_();
   };
   const absl::Status status = registry_.Watch(take, [&] { return restart_watch_.load(); });
-  if (!status.ok() && !closed_.HasBeenNotified()) Note(&Pool::read_error_, status);
+  if (!status.ok() && !closed_.notified()) Note(&Pool::read_error_, status);
 }
 
 void Pool::Learn(const v1::ClusterMap& map) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (map.cluster() != cluster_ || map.version() <= view_.map->version() || !IsUsable(map))
       return;
     view_.map = std::make_shared<v1::ClusterMap>(map);
@@ -130,11 +130,11 @@ absl::Status Pool::Update(Edit edit) {
 }
 
 void Pool::SetDiskError(std::string_view error) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // The words change with each try, and every change would wake the whole pool.
   if (error.empty() == entry_.disk_error().empty()) return;
   entry_.set_disk_error(error);
-  doorbell_.Ring();
+  wakeup_.Wake();
 }
 
 void Pool::AnnounceStop() {
@@ -142,19 +142,19 @@ void Pool::AnnounceStop() {
   entry_.set_stopping(true);
   mu_.unlock();
   if (!view().error.ok()) return;
-  const absl::MutexLock lock(lease_);
+  const MutexLock lock(lease_);
   Renew().IgnoreError();
 }
 
 void Pool::Leave() {
-  const absl::MutexLock lock(lease_);
+  const MutexLock lock(lease_);
   if (!std::exchange(left_, true)) registry_.Leave();
 }
 
 // A watch can fall silent without ending. But etcd's revision also rises with the keys of whoever
 // else uses it, so a difference is only a reason to read everything again now and then.
 void Pool::RestartWatchIfBehind(int64_t revision) {
-  const absl::ReaderMutexLock lock(mu_);
+  const ReaderMutexLock lock(mu_);
   const bool stuck = revision != revision_ && behind_at_ == revision_;
   behind_at_ = revision == revision_ ? std::nullopt : std::optional(revision_);
   if (!stuck || Now() - watch_restarted_ < CheckPeriod(view_.processes)) return;
@@ -168,7 +168,7 @@ absl::Status Pool::Renew() {
   if (revision != 0) RestartWatchIfBehind(revision);
   v1::Process entry;
   {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     // Only a process that belongs in this cluster may be seen by it.
     if (!read_error_.ok()) return absl::OkStatus();
     const v1::Process* listed = AtAddressOf(self_, view_.processes);
@@ -188,14 +188,14 @@ absl::Status Pool::Renew() {
 
 void Pool::Keep() {
   // The watcher rings once etcd has first answered.
-  doorbell_.Await(absl::InfiniteDuration());
-  while (!closed_.HasBeenNotified()) {
+  wakeup_.WaitFor(absl::InfiniteDuration());
+  while (!closed_.notified()) {
     lease_.lock();
     const absl::Status status = Renew();
     lease_.unlock();
-    if (closed_.HasBeenNotified()) return;
+    if (closed_.notified()) return;
     Note(&Pool::write_error_, status);
-    doorbell_.Await(status.ok() ? kRenewal : kRenewal / 2);
+    wakeup_.WaitFor(status.ok() ? kRenewal : kRenewal / 2);
   }
 }
 

@@ -7,11 +7,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
 
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
-#include "server/health/doorbell.h"
+#include "proto/base/executor.h"
 #include "server/health/problems.h"
 #include "server/pool/registry.h"
 
@@ -72,7 +69,7 @@ class Pool {
   Problems& problems_;
   const std::function<void()> changed_;
 
-  absl::Mutex lease_;
+  Mutex lease_;
   bool left_ ABSL_GUARDED_BY(lease_) = false;
   // When Register last succeeded.
   absl::Time registered_ ABSL_GUARDED_BY(lease_) = absl::InfinitePast();
@@ -81,7 +78,7 @@ class Pool {
   absl::Time watch_restarted_ ABSL_GUARDED_BY(lease_) = absl::InfinitePast();
   std::atomic<bool> restart_watch_ = false;
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   View view_ ABSL_GUARDED_BY(mu_);
   // `self_`, with what the others are to know of its state.
   v1::Process entry_ ABSL_GUARDED_BY(mu_);
@@ -91,10 +88,10 @@ class Pool {
   absl::Status write_error_ ABSL_GUARDED_BY(mu_);
 
   // Has the keeper renew at once.
-  Doorbell doorbell_;
-  absl::Notification closed_;
-  std::jthread keeper_;
-  std::jthread watcher_;
+  Wakeup wakeup_;
+  Notification closed_;
+  Task keeper_;
+  Task watcher_;
 };
 
 }  // namespace paramd

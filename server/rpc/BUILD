@@ -8,7 +8,7 @@ cc_library(
     ],
     deps = [
         "//proto:etcd_cc",
-        "//proto:transport",
+        "//proto/net",
         "//server/cluster",
         "@conda//:grpc_reflection",
     ],

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 
 namespace paramd {

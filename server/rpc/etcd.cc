@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "absl/synchronization/mutex.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
+#include "proto/base/mutex.h"
 #include "proto/etcd.pb.h"
-#include "proto/limits.h"
-#include "proto/link.h"
+#include "proto/net/network.h"
 #include "proto/status_macros.h"
 #include "server/pool/placements.h"
 
@@ -31,7 +31,8 @@ Compare& AddCompare(Compare::Target target, const std::string& key, etcd::TxnReq
 
 class Etcd final : public Registry {
  public:
-  explicit Etcd(EtcdOptions options) : options_(std::move(options)), member_(Connect(0)) {
+  Etcd(EtcdOptions options, Network& network)
+      : network_(network), options_(std::move(options)), member_(Connect(0)) {
     all_keys_.set_key(options_.prefix + "/");
     all_keys_.set_range_end(options_.prefix + "0");  // The character after the slash.
   }
@@ -114,15 +115,16 @@ class Etcd final : public Registry {
       if (understood.ok()) changed(listing);
       return understood.ok();
     };
-    member.link->Follow("/etcdserverpb.Watch/Watch", request, response, take_events, interrupted)
+    member.channel
+        ->Subscribe("/etcdserverpb.Watch/Watch", request, response, take_events, interrupted)
         .IgnoreError();
     return understood;
   }
 
   void Close() override {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     closed_ = true;
-    member_.link->Close();
+    member_.channel->Close();
   }
 
  private:
@@ -130,7 +132,7 @@ class Etcd final : public Registry {
   struct Member {
     size_t number;
     std::string endpoint;
-    std::shared_ptr<Link> link;
+    std::shared_ptr<Channel> channel;
   };
 
   // One endpoint can stand for several members, as a name with several addresses or as a proxy. So
@@ -138,12 +140,11 @@ class Etcd final : public Registry {
   Member Connect(size_t number) const {
     const size_t count = options_.endpoints.size();
     const std::string& endpoint = options_.endpoints[number % count];
-    return {number, endpoint,
-            std::make_shared<Link>(endpoint, options_.credentials, number / count)};
+    return {number, endpoint, network_.Dial(endpoint, options_.credentials, number / count)};
   }
 
   Member Current() {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     return member_;
   }
 
@@ -173,33 +174,34 @@ class Etcd final : public Registry {
   absl::Status Call(std::string_view method, const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& response) {
     const Member member = Current();
-    const absl::Status status = member.link->Call(absl::StrCat("/etcdserverpb.", method), request,
-                                                  Now() + kTimeout, response);
+    const absl::Status status = member.channel->Call(absl::StrCat("/etcdserverpb.", method),
+                                                     request, Now() + kTimeout, response);
     if (status.ok()) return status;
     const std::string message = absl::StrCat(member.endpoint, ": ", status.message());
     // The alarm for the quota is the whole cluster's, so no other member would do better.
     if (absl::IsResourceExhausted(status)) return absl::ResourceExhaustedError(message);
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (member_.number == member.number && !closed_) {
-      member_.link->Close();
+      member_.channel->Close();
       member_ = Connect(member.number + 1);
     }
     return absl::UnavailableError(message);
   }
 
+  Network& network_;
   const EtcdOptions options_;
   etcd::RangeRequest all_keys_;
   etcd::LeaseRequest lease_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   Member member_ ABSL_GUARDED_BY(mu_);
   bool closed_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options) {
-  return std::make_unique<Etcd>(options);
+std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options, Network& network) {
+  return std::make_unique<Etcd>(options, network);
 }
 
 }  // namespace paramd

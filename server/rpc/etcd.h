@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/credentials.h"
+#include "proto/net/credentials.h"
+#include "proto/net/network.h"
 #include "server/pool/registry.h"
 
 namespace paramd {
@@ -19,7 +20,7 @@ struct EtcdOptions {
 };
 
 // It keeps to one connection until that fails, and then goes on to the next endpoint or address.
-std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options);
+std::unique_ptr<Registry> MakeEtcdRegistry(const EtcdOptions& options, Network& network);
 
 }  // namespace paramd
 

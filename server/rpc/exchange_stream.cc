@@ -3,13 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "absl/synchronization/mutex.h"
 #include "google/protobuf/arena.h"
 #include "grpcpp/alarm.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
-#include "proto/transport.h"
+#include "proto/net/grpc_settings.h"
 #include "server/rpc/parse.h"
 
 namespace paramd {
@@ -26,20 +24,20 @@ class Watchdog {
   Watchdog(grpc::ServerContext& context, absl::Duration time) {
     watched_->context = &context;
     alarm_.Set(ToGrpc(Now() + time), [watched = watched_](bool expired) {
-      const absl::MutexLock lock(watched->mu);
+      const MutexLock lock(watched->mu);
       if (expired && watched->context != nullptr) watched->context->TryCancel();
     });
   }
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog() {
-    const absl::MutexLock lock(watched_->mu);
+    const MutexLock lock(watched_->mu);
     watched_->context = nullptr;
   }
 
  private:
   struct Watched {
-    absl::Mutex mu;
+    Mutex mu;
     grpc::ServerContext* context = nullptr;
   };
 

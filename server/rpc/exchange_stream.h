@@ -9,7 +9,7 @@
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/sync_stream.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "server/cluster/node.h"
 #include "server/rpc/capacity.h"
 

@@ -23,11 +23,10 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/method_handler.h"
-#include "proto/address.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
-#include "proto/transport.h"
+#include "proto/net/address.h"
+#include "proto/net/grpc_settings.h"
 #include "server/rpc/exchange_stream.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/parse.h"
@@ -48,7 +47,7 @@ Call CallOf(const grpc::ServerContext& context, Capacity& capacity) {
   const std::chrono::system_clock::time_point deadline = context.deadline();
   Call call{context.peer(), deadline == decltype(deadline)::max()
                                 ? absl::InfiniteFuture()
-                                : Now() + (absl::FromChrono(deadline) - absl::Now())};
+                                : Now() + (absl::FromChrono(deadline) - WallTime())};
   call.token = TokenOf(context);
   call.route.reserve = capacity.ReserveFor(call.token);
   return call;
@@ -190,7 +189,7 @@ class Server final : public GrpcServer {
         return CannotListen(health_address);
     }
     SetHealthy(false);
-    std::thread([this] { Accept(); }).detach();
+    Detach([this] { Accept(); });
     return absl::OkStatus();
   }
 

@@ -4,16 +4,13 @@
 #include <sys/socket.h>
 
 #include <system_error>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "proto/clock.h"
-#include "proto/frames.h"
-#include "proto/socket.h"
-#include "proto/status_macros.h"
+#include "proto/base/environment.h"
+#include "proto/net/frames.h"
+#include "proto/net/socket.h"
 #include "server/rpc/pipes.h"
 
 namespace paramd {
@@ -35,9 +32,7 @@ Descriptor Listen(const sockaddr* address, socklen_t size) {
 
 void StartPipe(Descriptor socket, bool local, const Listener::Handlers& handlers) {
   try {
-    std::thread([&handlers, socket = std::move(socket), local] {
-      handlers.pipe(socket, local);
-    }).detach();
+    Detach([&handlers, socket = std::move(socket), local] { handlers.pipe(socket, local); });
   } catch (const std::system_error&) {
     handlers.refused();
   }
@@ -68,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& addr
 
 Descriptor Listener::Accept(const Descriptor& listening, const Handlers& handlers) const {
   Descriptor socket(accept4(listening.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!socket.valid() && errno != EAGAIN) absl::SleepFor(absl::Milliseconds(10));
+  if (!socket.valid() && errno != EAGAIN) Sleep(absl::Milliseconds(10));
   // A new descriptor is the lowest that is free, so it counts the connections that gRPC holds too.
   if (socket.get() <= highest_descriptor_) return socket;
   handlers.refused();

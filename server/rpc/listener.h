@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "proto/stream/descriptor.h"
+#include "proto/base/descriptor.h"
 
 namespace paramd {
 

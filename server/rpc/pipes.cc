@@ -7,10 +7,9 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/arena.h"
-#include "proto/clock.h"
-#include "proto/cords.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/cords.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "server/rpc/regions.h"
 
 namespace paramd {
@@ -179,7 +178,7 @@ absl::Status Pipes::Open(const Call& call, const v1::OpenPipeRequest& request,
   const Secret secret = NewSecret();
   Ticket ticket{call, NewSecret(), Now() + kHandshake};
   ticket.call.route = {};  // A pipe takes room for its replies by the frame.
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   std::erase_if(tickets_, [now = Now()](const auto& entry) { return entry.second.lapses < now; });
   // A caller that loses its ticket asks again, or stays with gRPC.
   if (tickets_.size() >= kMostTickets) tickets_.erase(tickets_.begin());
@@ -192,7 +191,7 @@ absl::Status Pipes::Open(const Call& call, const v1::OpenPipeRequest& request,
 }
 
 std::optional<Pipes::Ticket> Pipes::Redeem(const Hello& hello) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   auto ticket = tickets_.extract(hello.secret);
   if (ticket.empty() || hello.magic != Hello().magic || ticket.mapped().lapses < Now())
     return std::nullopt;

@@ -6,8 +6,7 @@
 #include <string>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
-#include "proto/frames.h"
+#include "proto/net/frames.h"
 #include "server/cluster/node.h"
 #include "server/rpc/capacity.h"
 
@@ -41,7 +40,7 @@ class Pipes {
   Capacity& capacity_;
   const std::string local_socket_;
   const bool plain_;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<Secret, Ticket> tickets_ ABSL_GUARDED_BY(mu_);
 };
 

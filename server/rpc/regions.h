@@ -1,12 +1,12 @@
 #ifndef PARAMD_SERVER_RPC_REGIONS_H_
 #define PARAMD_SERVER_RPC_REGIONS_H_
 
-#include <vector>
-
 #include <cstddef>
 #include <cstdint>
+#include <vector>
+
 #include "absl/status/statusor.h"
-#include "proto/frames.h"
+#include "proto/net/frames.h"
 
 namespace paramd {
 

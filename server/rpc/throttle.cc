@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "proto/clock.h"
-
 namespace paramd {
 
 Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::Time deadline) {
@@ -14,13 +12,13 @@ Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::
     return used_ + amount <= limit_ && (own == used_by_.end() || own->second + amount <= share);
   };
   {
-    const absl::MutexLock lock(mu_);
-    if (!AwaitUntil(mu_, fits, deadline)) return nullptr;
+    const MutexLock lock(mu_);
+    if (!mu_.AwaitUntil(fits, deadline)) return nullptr;
     used_ += amount;
     used_by_[token] += amount;
   }
   return {this, [token, amount](Throttle* self) {
-            const absl::MutexLock lock(self->mu_);
+            const MutexLock lock(self->mu_);
             self->used_ -= amount;
             self->used_by_[token] -= amount;
             if (self->used_by_[token] == 0) self->used_by_.erase(token);
@@ -28,7 +26,7 @@ Throttle::Lease Throttle::Take(const TokenDigest& token, uint64_t amount, absl::
 }
 
 bool Throttle::IsCrowded() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return used_ > limit_ / 4;
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/access/access.h"
 
@@ -28,7 +27,7 @@ class Throttle {
 
  private:
   const uint64_t limit_;
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   uint64_t used_ ABSL_GUARDED_BY(mu_) = 0;
   std::map<TokenDigest, uint64_t> used_by_ ABSL_GUARDED_BY(mu_);
 };

@@ -9,9 +9,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "server/pool/placements.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {

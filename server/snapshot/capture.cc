@@ -1,9 +1,9 @@
 #include "server/snapshot/capture.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
+#include "proto/base/executor.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -39,7 +39,7 @@ Capture::~Capture() {
 }
 
 void Capture::Abort() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   aborted_ = true;
 }
 
@@ -81,7 +81,7 @@ void Capture::Enqueue(const RecordHeader& header, bool rows, Bytes page) {
     const auto has_room = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return aborted_ || ready_bytes_ < queue_bytes_;
     };
-    const absl::MutexLock lock(mu_, absl::Condition(&has_room));
+    const MutexLock lock(mu_, has_room);
     if (aborted_) return;
     if (std::vector<Batch>& pool = open_.empty() ? spare_ : open_; !pool.empty()) {
       batch = std::move(pool.back());
@@ -90,7 +90,7 @@ void Capture::Enqueue(const RecordHeader& header, bool rows, Bytes page) {
   }
   batch.Add(header, rows, page);
 
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (batch.bytes.size() < kBatchBytes) {
     open_.push_back(std::move(batch));
   } else {
@@ -104,7 +104,7 @@ void Capture::Walk() {
     return aborted_ || ready_bytes_ < kLeadBytes;
   };
   const auto await_turn = [&] {
-    const absl::MutexLock lock(mu_, absl::Condition(&may_go_on));
+    const MutexLock lock(mu_, may_go_on);
     return !aborted_;
   };
   // First, so that their memory is free again soon.
@@ -122,7 +122,7 @@ void Capture::Walk() {
     }
   }
   // Writers hand pages over under the unit's lock, so none is still on its way.
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (Batch& batch : open_) {
     ready_bytes_ += batch.bytes.capacity();
     ready_.push_back(std::move(batch));
@@ -138,7 +138,7 @@ absl::Status Capture::Consume(absl::FunctionRef<absl::Status(MutableBytes)> cons
   while (true) {
     Batch batch;
     {
-      const absl::MutexLock lock(mu_, absl::Condition(&has_news));
+      const MutexLock lock(mu_, has_news);
       if (aborted_) return absl::UnavailableError("the save was interrupted");
       if (ready_.empty()) return absl::OkStatus();
       batch = std::move(ready_.front());
@@ -146,14 +146,14 @@ absl::Status Capture::Consume(absl::FunctionRef<absl::Status(MutableBytes)> cons
     }
     RETURN_IF_ERROR(consume(absl::MakeSpan(batch.bytes)));
     batch.bytes.clear();
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     ready_bytes_ -= batch.bytes.capacity();
     if (spare_.size() < kSpareBatches) spare_.push_back(std::move(batch));
   }
 }
 
 absl::Status Capture::Run(absl::FunctionRef<absl::Status(MutableBytes batch)> consume) {
-  const std::jthread walker([this] { Walk(); });
+  const Task walker([this] { Walk(); });
   absl::Status status = Consume(consume);
   Abort();
   return status;

@@ -10,10 +10,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/types/span.h"
 #include "proto/state.pb.h"
-#include "proto/stream/records.h"
+#include "proto/storage/records.h"
 #include "server/store/pages.h"
 #include "server/store/tensor.h"
 #include "server/training/job.h"
@@ -68,7 +67,7 @@ class Capture final : private PageSink {
   // The buffered gradients of each tensor.
   std::vector<std::vector<Parcel::Ptr>> parcels_;
 
-  absl::Mutex mu_;
+  Mutex mu_;
   // Batches that still have room, those that are ready, and empty ones to use again.
   std::vector<Batch> open_ ABSL_GUARDED_BY(mu_);
   std::deque<Batch> ready_ ABSL_GUARDED_BY(mu_);

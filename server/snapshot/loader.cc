@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "optimizer/config.h"
-#include "proto/limits.h"
-#include "proto/machine.h"
+#include "proto/base/machine.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -50,7 +50,7 @@ absl::Status Loader::LoadBuffered(const Entry& entry, const RecordReader& reader
   const absl::Status status =
       Parcel::Unpack(*entry.tensor, slots_.held(), page.header.block, data, parcels);
   if (absl::IsDataLoss(status)) return reader.Damaged(status.message());
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (Parcel::Ptr& parcel : parcels) entry.team->Attach(std::move(parcel));
   return status;
 }

@@ -8,10 +8,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "proto/placement.h"
 #include "proto/state.pb.h"
-#include "proto/stream/file_system.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/file_system.h"
+#include "proto/storage/snapshot_files.h"
 #include "server/store/memory.h"
 #include "server/training/catalog.h"
 
@@ -47,7 +46,7 @@ class Loader {
   std::vector<Entry> entries_;
   std::vector<v1::JobState> jobs_;
   // Guards the teams, which several threads fill.
-  absl::Mutex mu_;
+  Mutex mu_;
 };
 
 }  // namespace paramd

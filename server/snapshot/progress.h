@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/snapshot_files.h"
 
 namespace paramd {
 

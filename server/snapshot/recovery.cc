@@ -8,8 +8,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/messages.h"
+#include "server/pool/placements.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {

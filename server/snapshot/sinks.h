@@ -5,9 +5,9 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/status/statusor.h"
-#include "proto/stream/file_system.h"
-#include "proto/stream/records.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/file_system.h"
+#include "proto/storage/records.h"
+#include "proto/storage/snapshot_files.h"
 #include "server/snapshot/capture.h"
 
 namespace paramd {

@@ -8,6 +8,6 @@ cc_library(
     ],
     deps = [
         "//optimizer",
-        "//proto:stream",
+        "//proto/storage",
     ],
 )

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -39,7 +39,7 @@ absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const Territory
   dense->Recount();
   if (start != Start::kFresh || kept.needs_values()) return dense;
   for (Pages& unit : dense->units_) {
-    const absl::MutexLock lock(unit.mu);
+    const MutexLock lock(unit.mu);
     if (unit.count() == 0) continue;
     const MutableBytes weights(dense->Revive(unit), kept.layout.BlockBytes(unit.block()));
     kept.initializer.FillBlock(unit.block() * kept.layout.block_elements, weights);
@@ -56,14 +56,14 @@ absl::Status Dense::Widen() {
   uint64_t bytes = 0;
   for (Pages& unit : units_) {
     if (!slots_.Holds(SlotOf(unit.block()))) continue;
-    const absl::ReaderMutexLock lock(unit.mu);
+    const ReaderMutexLock lock(unit.mu);
     if (unit.count() == 0) bytes += size(added.emplace_back(&unit));
   }
   if (bytes == 0) return absl::OkStatus();
   std::byte* memory = arena_.Allocate(bytes);
   if (memory == nullptr) return budget_.Refusal(Quoted(spec().name()), bytes);
   for (Pages* unit : added) {
-    const absl::MutexLock lock(unit->mu);
+    const MutexLock lock(unit->mu);
     unit->Append(std::exchange(memory, memory + size(unit)));
   }
   return absl::OkStatus();
@@ -71,7 +71,7 @@ absl::Status Dense::Widen() {
 
 void Dense::Recount() {
   lost_blocks_ = std::ranges::count_if(units_, [&](const Pages& unit) {
-    const absl::ReaderMutexLock lock(unit.mu);
+    const ReaderMutexLock lock(unit.mu);
     return slots_.Serves(SlotOf(unit.block())) && unit.used() == 0;
   });
 }
@@ -79,7 +79,7 @@ void Dense::Recount() {
 bool Dense::Purge(Cursor& cursor) {
   if (cursor.units_done == units_.size()) return false;
   Pages& unit = units_[cursor.units_done++];
-  const absl::MutexLock lock(unit.mu);
+  const MutexLock lock(unit.mu);
   if (slots_.Holds(SlotOf(unit.block())) || unit.count() == 0) return true;
   unit.Shrink(unit.used());
   arena_.Release(unit.Pop(), PageBytes(spec(), unit.block()));
@@ -91,7 +91,7 @@ std::optional<uint32_t> Dense::CopyNext(Cursor& cursor, const SlotSet& slots,
   if (cursor.units_done == units_.size()) return std::nullopt;
   const Pages& unit = units_[cursor.units_done++];
   const uint32_t slot = SlotOf(unit.block());
-  const absl::ReaderMutexLock lock(unit.mu);
+  const ReaderMutexLock lock(unit.mu);
   cursor.bytes += unit.used();
   if (slots[slot] && slots_.Holds(slot) && unit.used() > 0)
     page.assign(unit.Readable(0), unit.Readable(0) + unit.used());
@@ -106,7 +106,7 @@ absl::Status Dense::Insert(uint32_t block, Bytes page) {
   if (!Fits(block, page.size()))
     return absl::DataLossError(absl::StrCat("a block does not fit ", Quoted(spec().name())));
   Pages& unit = units_[block];
-  const absl::MutexLock lock(unit.mu);
+  const MutexLock lock(unit.mu);
   if (slots_.Holds(SlotOf(block)) && unit.count() > 0) std::ranges::copy(page, Revive(unit));
   return absl::OkStatus();
 }
@@ -149,7 +149,7 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
   const size_t elements = spec().layout.BlockElements(selection.block);
   const size_t element_bytes = spec().layout.element_bytes;
   Pages& unit = units_[selection.block];
-  const absl::MutexLock lock(unit.mu);
+  const MutexLock lock(unit.mu);
 
   const bool was_lost = unit.used() == 0;
   if (was_lost ? !change.replaces() || unit.count() == 0
@@ -178,7 +178,7 @@ uint64_t Dense::Apply(const Change& change, Selection selection, absl::Span<cons
 
 absl::Status Dense::Read(Selection selection, std::byte* out) const {
   const Pages& unit = units_[selection.block];
-  const absl::ReaderMutexLock lock(unit.mu);
+  const ReaderMutexLock lock(unit.mu);
   if (unit.used() == 0) return spec().LostError();
   std::memcpy(out, unit.Readable(0), spec().BlockBytes(selection.block, selection.with_state));
   return absl::OkStatus();
@@ -192,7 +192,7 @@ absl::Status Dense::Load(const RecordReader& reader, const RecordReader::Record&
   }
   if (!slots_.Holds(SlotOf(block))) return reader.Read(page, scratch);
   Pages& unit = units_[block];
-  const absl::MutexLock lock(unit.mu);
+  const MutexLock lock(unit.mu);
   return reader.Read(page, {Revive(unit), scratch.size()});
 }
 

@@ -9,7 +9,7 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "server/store/trainer_memory.h"
 
 namespace paramd {
@@ -40,7 +40,7 @@ MemoryBudget::MemoryBudget(uint64_t limit, Quotas quotas, uint64_t load_limit)
 MemoryBudget::~MemoryBudget() = default;
 
 MemoryBudget& MemoryBudget::Of(const std::string& job) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   std::unique_ptr<MemoryBudget>& own = of_jobs_[job];
   if (own != nullptr) return *own;
   const auto quota = quotas_.find(quotas_.contains(job) ? job : "*");
@@ -98,14 +98,14 @@ absl::Status MemoryBudget::Refusal(std::string_view what, uint64_t bytes) const 
 }
 
 MemoryBudget::Recycling::~Recycling() {
-  const absl::MutexLock lock(budget_.mu_);
+  const MutexLock lock(budget_.mu_);
   budget_.recycling_ = false;
   budget_.spare_.clear();
 }
 
 MemoryBlock MemoryBudget::NewChunk(size_t bytes) {
   if (whole_ != nullptr) return whole_->NewChunk(bytes);
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (const auto fit = spare_.lower_bound(bytes);
       fit != spare_.end() && fit->first < bytes + getpagesize()) {
     return std::move(spare_.extract(fit).mapped());
@@ -120,7 +120,7 @@ MemoryBlock MemoryBudget::NewChunk(size_t bytes) {
 void MemoryBudget::DeleteChunk(MemoryBlock chunk) {
   if (whole_ != nullptr) return whole_->DeleteChunk(std::move(chunk));
   const size_t bytes = chunk.bytes().size();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (recycling_) spare_.emplace(bytes, std::move(chunk));
 }
 
@@ -138,7 +138,7 @@ bool Arena::TryCharge(size_t bytes) {
 std::byte* Arena::Allocate(size_t bytes) {
   bytes = RoundUp(bytes, kCacheLine);
   if (!TryCharge(bytes)) return nullptr;
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (!released_.empty() && released_.begin()->second >= bytes) {
     const auto [memory, size] = *released_.begin();
     released_.erase(memory);
@@ -169,7 +169,7 @@ void Arena::Release(std::byte* memory, size_t bytes) {
   bytes = RoundUp(bytes, kCacheLine);
   charged_ -= bytes;
   budget_.ReturnData(bytes);
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   auto run = released_.emplace(memory, bytes).first;
   if (const auto next = released_.extract(memory + bytes)) run->second += next.mapped();
   if (run != released_.begin() && std::prev(run)->first + std::prev(run)->second == memory) {

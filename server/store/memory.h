@@ -15,9 +15,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/numeric/int128.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "optimizer/memory_block.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
+#include "proto/base/mutex.h"
 
 namespace paramd {
 
@@ -92,7 +92,7 @@ class MemoryBudget {
   std::atomic<uint64_t> used_ = 0;
   std::atomic<uint64_t> data_bytes_ = 0;
   std::atomic<bool> recycling_ = false;
-  absl::Mutex mu_;
+  Mutex mu_;
   // By size.
   std::multimap<size_t, MemoryBlock> spare_ ABSL_GUARDED_BY(mu_);
   std::map<std::string, std::unique_ptr<MemoryBudget>> of_jobs_ ABSL_GUARDED_BY(mu_);
@@ -124,7 +124,7 @@ class Arena {
   MemoryBudget& budget_;
   std::atomic<uint64_t> charged_ = 0;
   std::atomic<bool> may_overdraw_ = false;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::vector<MemoryBlock> chunks_ ABSL_GUARDED_BY(mu_);
   MutableBytes free_ ABSL_GUARDED_BY(mu_);
   // The sizes of the runs that have been released.

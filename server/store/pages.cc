@@ -5,7 +5,7 @@
 namespace paramd {
 
 size_t Pages::Freeze(PageSink& sink, uint32_t tensor) {
-  const absl::MutexLock lock(mu);
+  const MutexLock lock(mu);
   frozen_.assign((used_ + page_bytes_ - 1) / page_bytes_, true);
   frozen_bytes_ = used_;
   sink_ = &sink;
@@ -14,7 +14,7 @@ size_t Pages::Freeze(PageSink& sink, uint32_t tensor) {
 }
 
 bool Pages::SaveOne() {
-  const absl::MutexLock lock(mu);
+  const MutexLock lock(mu);
   while (!frozen_.empty() && !frozen_.back()) frozen_.pop_back();
   if (frozen_.empty()) return false;
   Save(frozen_.size() - 1);
@@ -23,7 +23,7 @@ bool Pages::SaveOne() {
 }
 
 void Pages::Thaw() {
-  const absl::MutexLock lock(mu);
+  const MutexLock lock(mu);
   frozen_.clear();
 }
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
+#include "proto/base/mutex.h"
 
 namespace paramd {
 
@@ -60,7 +60,7 @@ class Pages {
   // Takes the promise back. The sink is not used again.
   void Thaw() ABSL_LOCKS_EXCLUDED(mu);
 
-  mutable absl::Mutex mu;
+  mutable Mutex mu;
 
  private:
   void Save(size_t page) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu);

@@ -10,8 +10,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "optimizer/gradient.h"
-#include "proto/limits.h"
-#include "proto/parallel.h"
+#include "proto/base/messages.h"
+#include "proto/base/parallel.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -132,7 +132,7 @@ size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
 
 std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection& selection,
                                  absl::FunctionRef<bool()> row_fits) {
-  const absl::MutexLock lock(counts.pages.mu);
+  const MutexLock lock(counts.pages.mu);
   Sweep(counts, 1, selection.horizon);
   bool added = false;
   const uint32_t row = counts.FindOrAdd(key, added);
@@ -151,13 +151,13 @@ std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection
 void Table::DropCount(size_t index, const Key& key) {
   if (!spec().counts()) return;
   Stripe& counts = stripes_[kStripes + index];
-  const absl::MutexLock lock(counts.pages.mu);
+  const MutexLock lock(counts.pages.mu);
   if (const uint32_t row = counts.FindOne(key); row != RowIndex::kNone) counts.Remove(row);
 }
 
 void Table::DeleteFromStripe(size_t index, absl::Span<const Key> keys) {
   Stripe& stripe = stripes_[index];
-  const absl::MutexLock lock(stripe.pages.mu);
+  const MutexLock lock(stripe.pages.mu);
   for (const Key& key : keys) {
     DropCount(index, key);
     const uint32_t row = stripe.FindOne(key);
@@ -183,7 +183,7 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
   size_t count = 0;
   size_t added_rows = 0;
 
-  const absl::MutexLock lock(stripe.pages.mu);
+  const MutexLock lock(stripe.pages.mu);
   if (const size_t freed = Sweep(stripe, keys.size(), selection.horizon)) rows_ -= freed;
   stripe.Find(keys, stored_bytes_, rows.data());
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -235,7 +235,7 @@ absl::Status Table::Read(Selection selection, std::byte* out) const {
   ForEachGroup(selection.ids, row_bytes, [&](size_t index, absl::Span<const Key> keys) {
     const Stripe& stripe = stripes_[index];
     std::array<uint32_t, kGroup> rows;  // NOLINT(*-member-init)
-    const absl::ReaderMutexLock lock(stripe.pages.mu);
+    const ReaderMutexLock lock(stripe.pages.mu);
     stripe.Find(keys, Stripe::kIdBytes + row_bytes, rows.data());
     for (size_t i = 0; i < keys.size(); ++i) {
       std::byte* to = out + (keys[i].position * row_bytes);
@@ -273,7 +273,7 @@ absl::Status Table::Insert(uint32_t block, Bytes page) {
     Stripe& stripe = stripes_[(block * kStripes) + index];
     std::array<uint32_t, kGroup> rows;  // NOLINT(*-member-init)
     size_t added_rows = 0;
-    const absl::MutexLock lock(stripe.pages.mu);
+    const MutexLock lock(stripe.pages.mu);
     stripe.Find(keys, stored_bytes, rows.data());
     for (size_t i = 0; i < keys.size() && !full; ++i) {
       if (!slots_.Holds(SlotOfHash(keys[i].hash))) continue;

@@ -5,9 +5,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/executor.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
-#include "proto/stream/snapshot_files.h"
 #include "server/store/table.h"
 
 namespace paramd {
@@ -31,7 +32,7 @@ absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record&
     while (end < scratch.size() && stripe_at(end) == index) end += stored_bytes;
     if (index == kStripes) continue;
     Stripe& stripe = stripes_[(block * kStripes) + index];
-    const absl::MutexLock lock(stripe.pages.mu);
+    const MutexLock lock(stripe.pages.mu);
     if (!stripe.Append(scratch.subspan(first, end - first))) return NoRoom();
     if (block == 0) rows_ += (end - first) / stored_bytes;
   }
@@ -41,10 +42,10 @@ absl::Status Table::Load(const RecordReader& reader, const RecordReader::Record&
 // Stripe by stripe, each index stays in the cache while it is built.
 absl::Status Table::FinishLoad(int threads) {
   std::atomic<size_t> next = 0;
-  absl::Status status = InParallel(rows_ < 100'000 ? 1 : threads, [&] {
+  absl::Status status = InParallel(rows_ < 100'000 ? 1 : threads, [&](size_t /*thread*/) {
     for (size_t index = next++; index < stripes_.size(); index = next++) {
       Stripe& stripe = stripes_[index];
-      const absl::MutexLock lock(stripe.pages.mu);
+      const MutexLock lock(stripe.pages.mu);
       if (!stripe.Reserve(0)) return NoRoom();
     }
     return absl::OkStatus();
@@ -57,7 +58,7 @@ template <typename Self, typename Visitor>
 bool Table::Advance(Self& table, Cursor& cursor, const Visitor& visit) {
   if (cursor.units_done == table.stripes_.size()) return false;
   auto& stripe = table.stripes_[table.stripes_.size() - 1 - cursor.units_done];
-  const absl::MutexLock lock(stripe.pages.mu);
+  const MutexLock lock(stripe.pages.mu);
   cursor.rows_left = std::min(cursor.rows_left, stripe.rows());
   for (size_t bytes = 0; cursor.rows_left > 0 && bytes < kBlockBytes;
        bytes += stripe.stored_bytes() + kCacheLine) {
@@ -107,7 +108,7 @@ absl::Status Table::Scan(const v1::ScanRequest& request, uint64_t steps, size_t 
     const size_t stripes = request.unadmitted() ? stripes_.size() : kStripes;
     for (size_t index = first >> 32; index < stripes; index += kStripes) {
       const Stripe& stripe = stripes_[index];
-      const absl::ReaderMutexLock lock(stripe.pages.mu);
+      const ReaderMutexLock lock(stripe.pages.mu);
       stripe.VisitRange(static_cast<uint32_t>(first), static_cast<uint32_t>(last), list);
     }
     first = last + 1;
@@ -123,7 +124,7 @@ void Table::Rewind(uint64_t steps, uint64_t next_steps) {
 void Table::FreeExpired(const SlotSet& slots, uint64_t steps) {
   if (!spec().expires()) return;
   for (Stripe& stripe : stripes_) {
-    const absl::MutexLock lock(stripe.pages.mu);
+    const MutexLock lock(stripe.pages.mu);
     for (uint32_t row = stripe.rows(); row-- > 0;) {
       const Bytes stored = stripe.Row(row);
       if (!spec().HasExpired(stored, steps) ||

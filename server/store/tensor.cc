@@ -1,7 +1,7 @@
 #include "server/store/tensor.h"
 
 #include "absl/strings/str_format.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "server/store/dense.h"
 #include "server/store/table.h"
 

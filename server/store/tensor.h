@@ -3,23 +3,23 @@
 #ifndef PARAMD_SERVER_STORE_TENSOR_H_
 #define PARAMD_SERVER_STORE_TENSOR_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <utility>
-
-#include <atomic>
 #include <optional>
+#include <utility>
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "optimizer/change.h"
 #include "optimizer/spec.h"
-#include "proto/bytes.h"
+#include "proto/base/bytes.h"
 #include "proto/paramd.pb.h"
 #include "proto/placement.h"
-#include "proto/stream/records.h"
+#include "proto/storage/records.h"
 #include "server/store/memory.h"
 #include "server/store/pages.h"
 #include "server/store/territory.h"

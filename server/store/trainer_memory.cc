@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 
 namespace paramd {
 
@@ -31,7 +31,7 @@ bool TrainerMemory::Charge(uint64_t used, uint64_t reserved, Reach reach) {
 
 absl::Status TrainerMemory::Reserve(uint64_t trainer, std::optional<uint32_t> rank, uint64_t bytes,
                                     uint32_t trainers) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const std::pair<bool, uint64_t> key(rank.has_value(), rank ? *rank : trainer);
   Room& room = rooms_[key];
   const Room before = room;
@@ -50,7 +50,7 @@ absl::Status TrainerMemory::Reserve(uint64_t trainer, std::optional<uint32_t> ra
 }
 
 void TrainerMemory::ReleaseIf(absl::FunctionRef<bool(uint64_t, absl::Time)> ends) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (std::erase_if(rooms_, [&](const auto& room) {
         return ends(room.second.trainer, room.second.asked);
       }) > 0)
@@ -58,12 +58,12 @@ void TrainerMemory::ReleaseIf(absl::FunctionRef<bool(uint64_t, absl::Time)> ends
 }
 
 bool TrainerMemory::TryTake(uint64_t bytes, Reach reach) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return Charge(used_ + bytes, reserved_, reach);
 }
 
 void TrainerMemory::Return(uint64_t bytes) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   Charge(used_ - bytes, reserved_, Reach::kAny);
 }
 

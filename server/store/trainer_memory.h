@@ -8,7 +8,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/store/memory.h"
 
@@ -49,7 +48,7 @@ class TrainerMemory {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   MemoryBudget& budget_;
-  absl::Mutex mu_;
+  Mutex mu_;
   // By rank, or else by trainer. The first of the pair tells which.
   std::map<std::pair<bool, uint64_t>, Room> rooms_ ABSL_GUARDED_BY(mu_);
   uint64_t used_ ABSL_GUARDED_BY(mu_) = 0;

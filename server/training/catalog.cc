@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "optimizer/config.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 #include "server/store/conversion.h"
 

@@ -5,7 +5,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "spdlog/spdlog.h"
@@ -33,7 +34,7 @@ absl::Status Job::AwaitGate(absl::FunctionRef<bool()> admits, absl::Time deadlin
     const auto woken = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return gate_ == Gate::kStopped || hold_expiry_ != expiry || admits();
     };
-    if (AwaitUntil(mu_, woken, std::min(deadline, expiry))) continue;
+    if (mu_.AwaitUntil(woken, std::min(deadline, expiry))) continue;
     if (deadline <= expiry)
       return absl::UnavailableError(gate_ == Gate::kOpen
                                         ? "the trainer's last push is not yet answered"
@@ -72,7 +73,7 @@ absl::Status Job::CheckRemembered(const v1::PushRequest& request) const {
 
 absl::StatusOr<Position> Job::Enter(const v1::PushRequest& request, absl::Time deadline,
                                     PushMessage& message, uint64_t& epoch) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // A retry can arrive while its original is still being applied, and then waits for it.
   const auto admits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (busy_.contains(request.trainer()) || gate_ == Gate::kClosed) return false;
@@ -120,6 +121,10 @@ void Job::Count(PushId id, const OpenPush& push, Trainer* trainer) {
     trainer->Discard(generation);
     ++traffic_.stale_gradients;
   }
+  if (trainer == nullptr) return;
+  // The order of a hash map must not reach a message.
+  std::ranges::sort(trainer->teams);
+  std::ranges::sort(trainer->outcomes, {}, &v1::Outcome::generation);
 }
 
 void Job::Settle(const OpenPush& push) {
@@ -176,7 +181,7 @@ void Job::RecordBegin(uint64_t id, const Trainer& trainer) {
 absl::StatusOr<bool> Job::Begin(const v1::PushRequest& request, Position position,
                                 const absl::Status& checked, PushMessage& message,
                                 std::optional<OpenPush>& unnumbered) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const absl::Cleanup begun = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     beginning_ -= position == Position::kNew ? 1 : 0;
   };
@@ -263,7 +268,7 @@ absl::Status Job::TakePush(PushMessage& message, const v1::PushRequest& request,
   if (waits.ok()) message.Run(/*reads=*/!*waits, reply);
   if (reply.rows_skipped() > 0) traffic_.rows_skipped += reply.rows_skipped();
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (unnumbered) {
       Settle(*unnumbered);
       reply.mutable_outcomes()->Assign(unnumbered->outcomes.begin(), unnumbered->outcomes.end());
@@ -295,7 +300,7 @@ absl::Status Job::Pull(const v1::PullRequest& request, const Route& route, absl:
   PullMessage message;
   uint64_t epoch = 0;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     RETURN_IF_ERROR(AwaitReadable(deadline));
     RETURN_IF_ERROR(CheckLoss(request.caller()));
     SettleSilentPushes();
@@ -320,7 +325,7 @@ absl::Status Job::Describe(const v1::DescribeRequest& request, absl::Time deadli
     return absl::InvalidArgumentError(
         absl::StrCat("a call may name ", kMaxTensors, " tensors at most"));
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   RETURN_IF_ERROR(AwaitReadable(deadline));
   const auto describe = [&](const Entry& entry) {
     v1::TensorInfo& info = *response.add_tensors();
@@ -346,7 +351,7 @@ absl::Status Job::Scan(const v1::ScanRequest& request, absl::Time deadline,
                        v1::ScanResponse& response) {
   Entry entry;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     RETURN_IF_ERROR(AwaitReadable(deadline));
     ASSIGN_OR_RETURN(const Entry* found, catalog_.Find({}, request.generation()));
     entry.tensor = found->tensor;
@@ -362,30 +367,30 @@ absl::Status Job::Scan(const v1::ScanRequest& request, absl::Time deadline,
 }
 
 void Job::EditCatalog(absl::FunctionRef<bool(Catalog&)> edit) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (edit(catalog_)) ++changes_;
 }
 
 std::vector<Entry> Job::Entries() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   std::vector<Entry> entries;
   for (const Entry* entry : catalog_.Sorted()) entries.push_back(*entry);
   return entries;
 }
 
 uint64_t Job::changes() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return changes_;
 }
 
 void Job::BlurVersions() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const Entry* entry : catalog_.Sorted())
     catalog_.Find(entry->generation)->blurred = entry->version;
 }
 
 void Job::SetLoss(const v1::Loss& loss) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   loss_ = loss;
 }
 

@@ -13,7 +13,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/admin.pb.h"
 #include "proto/paramd.pb.h"
@@ -229,7 +228,7 @@ class Job {
   Traffic traffic_;
   Recorder recorder_{name_};
 
-  mutable absl::Mutex mu_;
+  mutable Mutex mu_;
   Catalog catalog_ ABSL_GUARDED_BY(mu_);
   Trainers trainers_ ABSL_GUARDED_BY(mu_);
   uint64_t progress_bytes_ ABSL_GUARDED_BY(mu_) = 0;

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "server/training/job.h"
 
 namespace paramd {
 
 void Job::AwaitZero(const int& count) {
   const auto zero = [&] { return count == 0; };
-  mu_.Await(absl::Condition(&zero));
+  mu_.Await(zero);
 }
 
 void Job::Hold() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // A gate that an unfinished cut has closed stays closed.
   if (gate_ == Gate::kClosed || gate_ == Gate::kStopped) return;
   gate_ = Gate::kHolding;
@@ -49,8 +49,7 @@ void Job::AwaitOpenPushes() {
     const auto moved = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return changes_ != seen || gate_ != Gate::kHolding;
     };
-    if (!mu_.AwaitWithTimeout(absl::Condition(&moved), settings_.limits.silence) && inside_ == 0)
-      break;
+    if (!mu_.AwaitUntil(moved, Now() + settings_.limits.silence) && inside_ == 0) break;
     std::erase_if(awaited, [](const Trainer* trainer) { return !trainer->is_open(); });
   }
   for (Trainer* trainer : awaited) {
@@ -61,7 +60,7 @@ void Job::AwaitOpenPushes() {
 
 absl::Status Job::Drain(const v1::JobState& begun_elsewhere, bool finish) {
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     if (gate_ == Gate::kOpen) return absl::UnavailableError("the hold for a cut has expired");
     hold_expiry_ = absl::InfiniteFuture();
   }
@@ -70,16 +69,17 @@ absl::Status Job::Drain(const v1::JobState& begun_elsewhere, bool finish) {
     const auto idle = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return !busy_.contains(progress.trainer());
     };
-    mu_.LockWhen(absl::Condition(&idle));
+    mu_.lock();
+    mu_.Await(idle);
     busy_.insert(progress.trainer());
     mu_.unlock();
     const Recorder::Turn turn(recorder_);
     recorder_.Record([&](v1::Event& event) { *event.mutable_begin() = progress; });
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     BeginFor(progress);
     busy_.erase(progress.trainer());
   }
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (finish) AwaitOpenPushes();
   if (gate_ == Gate::kStopped) return absl::UnavailableError("the shard is stopping");
   gate_ = Gate::kClosed;
@@ -88,7 +88,7 @@ absl::Status Job::Drain(const v1::JobState& begun_elsewhere, bool finish) {
 }
 
 void Job::Release(bool drained) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (gate_ == Gate::kStopped) return;
   gate_ = Gate::kOpen;
   hold_expiry_ = absl::InfiniteFuture();
@@ -100,18 +100,18 @@ void Job::Release(bool drained) {
 }
 
 bool Job::recounted() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return recounted_;
 }
 
 void Job::Stop() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   gate_ = Gate::kStopped;
   AwaitZero(inside_);
 }
 
 v1::JobState Job::State() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   v1::JobState state;
   state.set_job(name_);
   state.set_changes(changes_);
@@ -125,7 +125,7 @@ v1::JobState Job::State() const {
 }
 
 void Job::Resume(const v1::JobState& state, bool exact) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (!exact) {
     for (const v1::TrainerProgress& progress : state.trainers())
       Skip(progress, /*missed=*/progress.whole() < progress.begun());
@@ -154,7 +154,7 @@ void Job::Skip(const v1::TrainerProgress& progress, bool missed) {
 }
 
 void Job::SkipTo(const v1::JobState& begun_elsewhere) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const v1::TrainerProgress& progress : begun_elsewhere.trainers())
     Skip(progress, /*missed=*/true);
 }

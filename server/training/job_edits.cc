@@ -10,7 +10,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/limits.h"
-#include "proto/status_macros.h"
 #include "server/training/job.h"
 
 namespace paramd {
@@ -64,7 +63,7 @@ absl::Status Job::ClaimEdits(const v1::ClaimEditsRequest& request, absl::Time de
   if (request.generations_size() > kMaxTensors)
     return absl::InvalidArgumentError(
         absl::StrCat("a claim names ", kMaxTensors, " tensors at most"));
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // Null unless the trainer is a member.
   const auto find_team = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> const Team* {
     const Entry* entry = catalog_.Find(request.round_of());

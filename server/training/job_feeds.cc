@@ -4,7 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "proto/limits.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 #include "server/training/job.h"
 
@@ -49,7 +49,7 @@ absl::Status ReplayWrite(const v1::Event::Write& write, Tensor& tensor) {
 v1::StreamHeader Job::Summary(std::vector<Buffered>* buffered) const {
   v1::StreamHeader header;
   *header.add_jobs() = State();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const Entry* entry : catalog_.Sorted()) {
     std::vector<Parcel::Ptr> parcels;
     entry->Save(name_, *header.add_tensors(), parcels);
@@ -90,7 +90,7 @@ bool Job::SendPage(Feed& feed, uint64_t generation, Tensor::Cursor& cursor) {
   const Recorder::Turn turn(recorder_, /*alone=*/true);
   std::shared_ptr<Tensor> tensor;
   {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     const Entry* entry = catalog_.Find(generation);
     if (entry == nullptr) return false;
     tensor = entry->tensor;
@@ -108,7 +108,7 @@ void Job::CutShort(absl::Span<const uint64_t> trainers) {
     recorder_.Record([&](v1::Event& event) {
       event.mutable_cut_short()->mutable_trainers()->Assign(trainers.begin(), trainers.end());
     });
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     EndPushes(trainers);
   }
   StepRounds();
@@ -128,7 +128,7 @@ void Job::EndPushes(absl::Span<const uint64_t> trainers) {
 void Job::FollowTerritory() {
   const Recorder::Turn turn(recorder_, /*alone=*/true);
   const SlotSet served = settings_.territory->served();
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   for (const Entry* entry : catalog_.Sorted()) {
     entry->tensor->Recount();
     if (entry->team != nullptr) entry->team->KeepOnly(*entry->tensor, served);
@@ -168,7 +168,7 @@ absl::Status Job::ReplayPage(const Page& page, Tensor& tensor) {
   std::vector<Parcel::Ptr> parcels;
   RETURN_IF_ERROR(
       Parcel::Unpack(tensor, settings_.territory->held(), page.block(), bytes, parcels));
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const Entry* entry = catalog_.Find(page.generation());
   if (entry == nullptr || entry->team == nullptr) return absl::OkStatus();
   for (Parcel::Ptr& parcel : parcels) {
@@ -194,7 +194,7 @@ absl::Status Job::ReplayData(const v1::Event& event, bool may_overdraw) {
 }
 
 absl::Status Job::ReplayProgress(const v1::Event& event) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   ++changes_;
   switch (event.event_case()) {
     case v1::Event::kState:

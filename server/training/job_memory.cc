@@ -1,9 +1,10 @@
 // What a job's trainers take of the shard's memory.
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
 #include "server/training/job.h"
 
@@ -29,7 +30,7 @@ absl::Status Job::Reserve(const v1::ReserveRequest& request) {
 }
 
 void Job::ReleaseIdleRoom() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   memory_.ReleaseIf([&, since = Now() - kRoomLife](
                         uint64_t id, absl::Time asked) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     const auto trainer = trainers_.find(id);

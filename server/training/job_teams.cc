@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "proto/clock.h"
-#include "proto/limits.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 #include "proto/status_macros.h"
 #include "server/training/job.h"
 #include "server/training/judge.h"
@@ -168,13 +169,13 @@ void Job::EndRound(Entry* entry, const Round& round, Round::Result result) {
 
 void Job::StepRounds() {
   const Recorder::Turn turn(recorder_);
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const auto generations = std::views::keys(catalog_.with_teams());
   if (gate_ != Gate::kStopped) StepRounds(std::vector(generations.begin(), generations.end()));
 }
 
 bool Job::Hear(const v1::HeartbeatRequest& request) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   if (!request.dead().empty()) {
     bool any = false;
     for (auto& [id, trainer] : trainers_) {
@@ -194,7 +195,7 @@ bool Job::Hear(const v1::HeartbeatRequest& request) {
 }
 
 void Job::Forgive() {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   forgiven_ = Now();
   for (const auto& [generation, entry] : catalog_.with_teams()) {
     entry->team->ForgetWait();
@@ -206,7 +207,7 @@ void Job::Forgive() {
 }
 
 Job::Needs Job::Watch(bool judges) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const absl::Time now = Now();
   Needs needs;
   TrainerIds overdue;
@@ -226,7 +227,7 @@ Job::Needs Job::Watch(bool judges) {
 }
 
 v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unfinished) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const absl::Time now = Now();
   // They may have been waiting for a shard that has only just come back.
   if (now - forgiven_ < absl::Seconds(1)) overdue = {};
@@ -237,7 +238,7 @@ v1::Verdict Job::Judge(absl::Span<const uint64_t> overdue, const TrainerIds& unf
 
 void Job::Follow(const v1::Verdict& verdict) {
   const Recorder::Turn turn(recorder_);
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   // The job without a name stands for all that the shard does not have.
   if (verdict.number() <= verdict_.number() || gate_ == Gate::kStopped || name_.empty()) return;
   recorder_.Record([&](v1::Event& event) { *event.mutable_verdict() = verdict; });
@@ -265,7 +266,7 @@ void Job::KeepRecord(uint64_t id, const Trainer& trainer) {
 void Job::Obey(const v1::Verdict& verdict) {
   // What a shard that has crashed remembers may have been forgotten since. Its peers have the rest.
   if (verdict_.number() == 0 && verdict.horizon() > 0)
-    absl::erase_if(trainers_, [](const auto& trainer) { return trainer.second.outdated; });
+    std::erase_if(trainers_, [](const auto& trainer) { return trainer.second.outdated; });
   verdict_ = verdict;
   for (const uint64_t id : verdict.forget()) {
     const auto trainer = trainers_.find(id);
@@ -303,17 +304,17 @@ void Job::Obey(const v1::Verdict& verdict) {
 }
 
 uint64_t Job::horizon() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return verdict_.horizon();
 }
 
 v1::Verdict Job::verdict() const {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   return verdict_;
 }
 
 void Job::DescribeTrainers(v1::ShardStatus& status) {
-  const absl::MutexLock lock(mu_);
+  const MutexLock lock(mu_);
   const absl::Time now = Now();
   absl::flat_hash_map<uint64_t, v1::TrainerStatus> seated;
   std::map<std::string, v1::Wait> waits;

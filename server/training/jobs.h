@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 #include "server/training/job.h"
 
 namespace paramd {
@@ -19,13 +18,13 @@ class Jobs {
 
   // A job that does not exist is one without tensors, so asking for it takes no memory.
   Job& Find(std::string_view name) {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     const auto found = jobs_.find(name);
     return found == jobs_.end() ? none_ : found->second;
   }
 
   Job& FindOrAdd(const std::string& name) {
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     const auto [place, added] = jobs_.try_emplace(name, name, settings_);
     for (const std::shared_ptr<Feed>& feed : feeds_) {
       if (added && !feed->closed()) place->second.Attach(feed);
@@ -36,14 +35,14 @@ class Jobs {
   // As Job::Attach, for the jobs to come too. None may be added meanwhile.
   void Attach(const std::shared_ptr<Feed>& feed) {
     for (Job* job : All()) job->Attach(feed);
-    const absl::MutexLock lock(mu_);
+    const MutexLock lock(mu_);
     std::erase_if(feeds_, [](const std::shared_ptr<Feed>& old) { return old->closed(); });
     feeds_.push_back(feed);
   }
 
   // By name.
   std::vector<Job*> All() {
-    const absl::ReaderMutexLock lock(mu_);
+    const ReaderMutexLock lock(mu_);
     std::vector<Job*> all;
     all.reserve(jobs_.size());
     for (auto& [name, job] : jobs_) all.push_back(&job);
@@ -53,7 +52,7 @@ class Jobs {
  private:
   const JobSettings settings_;
   Job none_;
-  absl::Mutex mu_;
+  Mutex mu_;
   std::map<std::string, Job, std::less<>> jobs_ ABSL_GUARDED_BY(mu_);
   std::vector<std::shared_ptr<Feed>> feeds_ ABSL_GUARDED_BY(mu_);
 };

@@ -4,8 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/messages.h"
+#include "proto/base/parallel.h"
 #include "proto/limits.h"
-#include "proto/parallel.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

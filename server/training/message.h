@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "optimizer/distinct_ids.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/paramd.pb.h"
 #include "server/training/catalog.h"
 #include "server/training/reply.h"

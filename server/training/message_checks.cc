@@ -9,8 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/encoding.h"
+#include "proto/base/messages.h"
+#include "proto/base/parallel.h"
 #include "proto/limits.h"
-#include "proto/parallel.h"
 #include "proto/status_macros.h"
 #include "server/training/message.h"
 

@@ -1,6 +1,6 @@
 #include "server/training/recorder.h"
 
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "server/training/trainer.h"
 
 namespace paramd {

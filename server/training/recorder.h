@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
 #include "proto/peer.pb.h"
 #include "server/store/tensor.h"
 
@@ -86,7 +85,7 @@ class Recorder {
   void SendWrite(Feed& feed, const Write& write, absl::Span<const uint8_t> skipped);
 
   const std::string& job_;
-  absl::Mutex order_;
+  Mutex order_;
   std::vector<std::shared_ptr<Feed>> feeds_;
   Feed* standby_ = nullptr;
   // The standby has had events since the last commit.

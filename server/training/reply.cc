@@ -6,7 +6,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "optimizer/encoding.h"
-#include "proto/parallel.h"
+#include "proto/base/messages.h"
+#include "proto/base/parallel.h"
 #include "proto/status_macros.h"
 
 namespace paramd {

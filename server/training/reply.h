@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/limits.h"
 #include "proto/paramd.pb.h"
 #include "server/store/tensor.h"

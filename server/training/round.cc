@@ -5,8 +5,7 @@
 #include <utility>
 
 #include "optimizer/distinct_ids.h"
-#include "proto/limits.h"
-#include "proto/status_macros.h"
+#include "proto/base/messages.h"
 
 namespace paramd {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/limits.h"
 #include "proto/state.pb.h"
 #include "server/store/tensor.h"

@@ -17,7 +17,7 @@
 #include <memory>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/btree_set.h"
 #include "absl/time/time.h"
 #include "proto/state.pb.h"
 #include "server/training/round.h"
@@ -25,7 +25,7 @@
 
 namespace paramd {
 
-using TrainerIds = absl::flat_hash_set<uint64_t>;
+using TrainerIds = absl::btree_set<uint64_t>;
 
 // A verdict, as it concerns one team.
 struct Ruling {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "proto/clock.h"
-#include "proto/limits.h"
+#include "proto/base/environment.h"
+#include "proto/base/messages.h"
 
 namespace paramd {
 
@@ -93,6 +93,8 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
     out.set_generation(generation);
     out.set_skipped(share.skipped);
   }
+  std::ranges::sort(*progress.mutable_push()->mutable_tickets(), {},
+                    &v1::TrainerProgress::Ticket::generation);
 }
 
 Trainer::Position Trainer::Locate(const v1::PushRequest& request) const {

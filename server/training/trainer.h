@@ -3,16 +3,15 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/node_hash_map.h"
 #include "absl/status/status.h"
-#include "absl/time/clock.h"
 #include "optimizer/optimizer.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "proto/limits.h"
 #include "proto/paramd.pb.h"
 #include "proto/state.pb.h"
@@ -118,7 +117,8 @@ struct Trainer {
   EditClaim edits;
 };
 
-using Trainers = absl::node_hash_map<uint64_t, Trainer>;
+// By id, and sorted, because messages and files list them.
+using Trainers = std::map<uint64_t, Trainer>;
 
 }  // namespace paramd
 

@@ -18,7 +18,7 @@
 #include "client/updater/updater.h"
 #include "optimizer/config.h"
 #include "optimizer/local_tensor.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 
 namespace paramd {
 namespace {

@@ -3,10 +3,8 @@
 #include <map>
 
 #include "client/admin.h"
-#include "proto/link.h"
+#include "proto/net/network.h"
 #include "tests/support/configs.h"
-#include "tests/support/counting.h"
-#include "tests/support/trainers.h"
 
 namespace paramd::testing {
 namespace {
@@ -158,10 +156,12 @@ TEST_F(Forgetting, ARepeatFromAForgottenTrainerIsRefusedRatherThanApplied) {
     absl::Status status;
     v1::Values reply;
     for (int shard = 0; shard < 2; ++shard) {
-      status.Update(Link(cluster_.address(shard))
-                        .Call("Paramd/Push",
-                              FromText<v1::PushRequest>(absl::StrCat("steps { name: 'w' } ", text)),
-                              absl::InfiniteFuture(), reply));
+      status.Update(
+          Network::Grpc()
+              .Dial(cluster_.address(shard))
+              ->Call("Paramd/Push",
+                     FromText<v1::PushRequest>(absl::StrCat("steps { name: 'w' } ", text)),
+                     absl::InfiniteFuture(), reply));
     }
     return status;
   };

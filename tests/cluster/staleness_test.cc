@@ -1,9 +1,10 @@
 // Bounded staleness, stale pushes, versions and local steps, on real daemons.
 
+#include "absl/time/clock.h"
 #include "client/admin.h"
 #include "client/updater/config.h"
 #include "client/updater/updater.h"
-#include "proto/link.h"
+#include "proto/net/network.h"
 #include "tests/support/configs.h"
 #include "tests/support/counting.h"
 #include "tests/support/trainers.h"
@@ -173,10 +174,14 @@ TEST_F(Versions, APushWhoseTrainerHasDiedHoldsNoVersionBack) {
       FromText<v1::PushRequest>("trainer: 1 sequence: 1 more: true steps { name: 'w' }");
   v1::Values reply;
   for (int shard = 0; shard < 3; ++shard)
-    Must(Link(cluster_.address(shard)).Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
+    Must(Network::Grpc()
+             .Dial(cluster_.address(shard))
+             ->Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
   EXPECT_EQ(Read(1).number, 1);
   half.set_part(1);
-  Must(Link(cluster_.address(0)).Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
+  Must(Network::Grpc()
+           .Dial(cluster_.address(0))
+           ->Call("Paramd/Push", half, absl::InfiniteFuture(), reply));
   EXPECT_EQ(Must(client_.Describe("w")).version(), 1);
 }
 

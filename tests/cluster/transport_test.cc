@@ -1,9 +1,11 @@
 // Shared memory, bare sockets, gRPC and the encodings, on real daemons.
 
+#include <array>
 #include <bit>
 #include <cmath>
+#include <deque>
 
-#include "client/admin.h"
+#include "proto/base/environment.h"
 #include "tests/support/cluster.h"
 
 namespace paramd::testing {

@@ -2,8 +2,7 @@
 // each a byte for its method, a byte for its length, and then bytes that are merged into a working
 // request.
 
-#include "optimizer/config.h"
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "tests/support/configs.h"
 #include "tests/support/nodes.h"
 

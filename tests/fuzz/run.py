@@ -27,12 +27,10 @@ COMPILE = [
     "-DFMT_USE_CONSTEVAL=0",
 ]
 SOURCES = [
-    "proto/address.cc proto/cords.cc proto/credentials.cc proto/layout.cc proto/limits.cc",
-    "proto/machine.cc proto/text.cc server/config_file.cc server/health/*.cc",
-    "proto/parallel.cc proto/stream/*.cc optimizer/*.cc optimizer/rules/*.cc",
-    "optimizer/paddle/config.cc optimizer/paddle/state.cc server/access/*.cc server/store/*.cc",
-    "server/training/*.cc server/snapshot/*.cc server/cluster/*.cc client/internal/safetensors.cc",
-    "server/pool/*.cc client/updater/config*.cc tests/support/fake_file_system.cc tests/support/nodes.cc",
+    "proto/*.cc proto/base/*.cc proto/storage/*.cc proto/net/address.cc proto/net/credentials.cc",
+    "optimizer/*.cc optimizer/rules/*.cc optimizer/paddle/config.cc optimizer/paddle/state.cc",
+    "server/config_file.cc server/*/*.cc client/internal/safetensors.cc client/updater/config*.cc",
+    "tests/support/fake_file_system.cc tests/support/nodes.cc",
 ]
 MESSAGES = ["optimizer", "paramd", "pool", "state", "admin", "peer", "paddle", "updater"]
 PACKAGES = "protobuf absl_random_random absl_flat_hash_set libhwy libxxhash spdlog libcrypto gmock"

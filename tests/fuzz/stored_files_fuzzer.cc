@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "proto/stream/snapshot_files.h"
+#include "proto/storage/snapshot_files.h"
 #include "server/cluster/ledger_file.h"
 #include "server/snapshot/loader.h"
 #include "server/snapshot/sinks.h"

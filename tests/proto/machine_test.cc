@@ -1,11 +1,9 @@
-#include "proto/machine.h"
-
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <string>
 
-#include "tests/support/matchers.h"
+#include "proto/base/machine.h"
 
 namespace paramd::testing {
 namespace {

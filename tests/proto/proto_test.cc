@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "proto/address.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "proto/limits.h"
+#include "proto/net/address.h"
 #include "proto/placement.h"
 #include "tests/support/matchers.h"
 

@@ -1,7 +1,6 @@
-#include "proto/text.h"
-
 #include <string>
 
+#include "proto/base/text.h"
 #include "tests/support/matchers.h"
 
 namespace paramd::testing {

@@ -38,7 +38,7 @@ cc_library(
     name = "fake_file_system",
     srcs = ["fake_file_system.cc"],
     hdrs = ["fake_file_system.h"],
-    deps = ["//proto:stream"],
+    deps = ["//proto/storage"],
 )
 
 cc_library(

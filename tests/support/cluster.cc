@@ -19,9 +19,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "proto/clock.h"
-#include "proto/link.h"
-#include "proto/socket.h"
+#include "proto/base/environment.h"
+#include "proto/net/network.h"
+#include "proto/net/socket.h"
 
 namespace paramd::testing {
 
@@ -153,7 +153,10 @@ std::vector<uint64_t> Cluster::Steps(const std::string& name) const {
     request.add_names(name);
     v1::DescribeResponse response;
     Await([&] {
-      return Link(shard).Call("Paramd/Describe", request, Now() + absl::Seconds(10), response).ok();
+      return Network::Grpc()
+          .Dial(shard)
+          ->Call("Paramd/Describe", request, Now() + absl::Seconds(10), response)
+          .ok();
     });
     steps.push_back(response.tensors(0).step());
   }

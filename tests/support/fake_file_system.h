@@ -6,9 +6,10 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "proto/stream/file_system.h"
+#include "proto/storage/file_system.h"
 
 namespace paramd::testing {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <thread>
 
-#include "proto/address.h"
-#include "proto/stream/descriptor.h"
+#include "proto/base/descriptor.h"
+#include "proto/net/address.h"
 
 namespace paramd::testing {
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "optimizer/config.h"
-#include "proto/cords.h"
+#include "proto/base/cords.h"
 #include "spdlog/spdlog.h"
 #include "tests/support/matchers.h"
 
@@ -69,17 +69,26 @@ absl::Status Nodes::Stop() {
   return status;
 }
 
-class Nodes::Wire final : public Line {
+class Nodes::Wire final : public Channel {
  public:
   Wire(Nodes& nodes, uint32_t shard) : nodes_(nodes), shard_(shard) {}
 
-  absl::Status Call(const v1::PeerRequest& request, absl::Time deadline,
-                    v1::PeerResponse& response) override {
+  absl::Status Call(std::string_view /*method*/, const Message& message, absl::Time deadline,
+                    Message& response, const std::function<bool()>& /*interrupted*/) override {
+    const auto& request = static_cast<const v1::PeerRequest&>(message);
     const std::shared_lock lock(nodes_.mu_, std::try_to_lock);
     if (!lock || !nodes_.connected_ || (nodes_.drops && nodes_.drops(shard_, request)))
       return absl::UnavailableError("it cannot be reached");
-    return nodes_.node(shard_).HandlePeer({"peer", deadline}, request, response);
+    return nodes_.node(shard_).HandlePeer({"peer", deadline}, request,
+                                          static_cast<v1::PeerResponse&>(response));
   }
+
+  absl::Status Subscribe(std::string_view /*method*/, const Message& /*request*/,
+                         Message& /*response*/, absl::FunctionRef<bool()> /*on_response*/,
+                         const std::function<bool()>& /*interrupted*/) override {
+    return absl::UnimplementedError("peers make no such call");
+  }
+
   void Close() override {}
 
  private:
@@ -87,7 +96,8 @@ class Nodes::Wire final : public Line {
   const uint32_t shard_;
 };
 
-std::unique_ptr<Line> Nodes::Dial(const std::string& address) {
+std::unique_ptr<Channel> Nodes::Dial(const std::string& address, const Credentials& /*credentials*/,
+                                     size_t /*rotation*/) {
   return std::make_unique<Wire>(*this, std::stoul(address.substr(address.find(':') + 1)));
 }
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/clock.h"
+#include "proto/base/environment.h"
 #include "server/cluster/node.h"
 #include "tests/support/fake_file_system.h"
 
@@ -66,7 +66,8 @@ class Nodes final : private Network {
   v1::Piece CounterPiece(uint32_t shard) const;
 
   class Wire;
-  std::unique_ptr<Line> Dial(const std::string& address) override;
+  std::unique_ptr<Channel> Dial(const std::string& address, const Credentials& /*credentials*/,
+                                size_t /*rotation*/) override;
 
   const std::function<void(NodeOptions&)> adjust_;
   std::deque<FakeFileSystem> disks_;
