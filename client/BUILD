@@ -2,19 +2,19 @@ cc_library(
     name = "client",
     srcs = glob([
         "*.cc",
-        "internal/*.cc",
+        "internal/**/*.cc",
     ]),
     hdrs = glob([
         "*.h",
-        "internal/*.h",
+        "internal/**/*.h",
     ]),
     visibility = ["//visibility:public"],
     deps = [
         "//optimizer",
         "//optimizer/paddle:messages",
         "//proto:admin_cc",
-        "//proto/storage",
         "//proto/net",
+        "//proto/storage",
         "@conda//:json",
     ],
     alwayslink = True,  # For libparamd.so.

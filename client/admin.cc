@@ -5,11 +5,11 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "client/internal/model_files.h"
-#include "client/internal/parts.h"
-#include "client/internal/session.h"
-#include "client/internal/survey.h"
-#include "client/internal/weights_file.h"
+#include "client/internal/cluster/session.h"
+#include "client/internal/cluster/survey.h"
+#include "client/internal/files/model_files.h"
+#include "client/internal/files/parts.h"
+#include "client/internal/files/weights_file.h"
 #include "proto/base/environment.h"
 #include "proto/base/executor.h"
 #include "proto/base/messages.h"

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "client/internal/client_parts.h"
-#include "client/internal/creation.h"
-#include "client/internal/scan.h"
+#include "client/internal/cluster/creation.h"
+#include "client/internal/cluster/scan.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -33,7 +33,7 @@ void Client::Deleter::operator()(Parts* parts) const {
 
 absl::Status Client::CheckProcess() { return internal::CheckProcess(); }
 
-uint64_t Client::restores() const { return parts_->courier.restores(); }
+uint64_t Client::restores() const { return parts_->driver.restores(); }
 
 Client::Client(Client&& other) noexcept = default;
 Client& Client::operator=(Client&& other) noexcept = default;
@@ -49,7 +49,7 @@ internal::Session& Client::session() const { return *parts_->session; }
 uint64_t Client::trainer_id() const { return session().trainer(); }
 
 absl::Status Client::Create(absl::Span<const NewTensor> tensors) {
-  return internal::CreateTensors(session(), parts_->lanes, tensors, session().Deadline());
+  return internal::CreateTensors(session(), parts_->contexts, tensors, session().Deadline());
 }
 
 absl::Status Client::Push(absl::Span<const Input> gradients, const PushOptions& options) {
@@ -65,7 +65,7 @@ bool Client::WasApplied(const absl::Status& failure) {
 }
 
 absl::Status Client::Pull(absl::Span<const Output> outputs) {
-  return parts_->courier.Pull(outputs, session().Deadline());
+  return parts_->driver.Pull(outputs, session().Deadline());
 }
 
 absl::Status Client::PushPull(absl::Span<const Input> gradients, absl::Span<const Output> outputs,
@@ -96,7 +96,7 @@ absl::StatusOr<std::vector<bool>> Client::Contains(std::string table, Ids ids) {
 
 absl::StatusOr<RowBatch> Client::ScanNext(const std::string& table, ScanCursor& cursor,
                                           const ScanOptions& options) {
-  return internal::ScanNext(session(), parts_->courier, table, cursor, options);
+  return internal::ScanNext(session(), parts_->driver, table, cursor, options);
 }
 
 absl::Status Client::Scan(const std::string& table,
@@ -188,8 +188,8 @@ std::future<absl::Status> Client::PushPullAsync(std::vector<Input> gradients,
   // It captures the parts, because the Client may be moved meanwhile.
   return parts_->worker.Submit(Worker::Call(
       [parts = parts_.get(), gradients = std::move(gradients), outputs = std::move(outputs),
-       options, deadline = session().Deadline(), restores = parts_->courier.restores()] {
-        return parts->courier.Send(
+       options, deadline = session().Deadline(), restores = parts_->driver.restores()] {
+        return parts->driver.Send(
             {.inputs = gradients, .outputs = outputs, .options = options, .restores = restores},
             deadline);
       }));
@@ -261,13 +261,13 @@ absl::Status Client::Finish() {
 
 absl::Status Client::Flush() {
   RETURN_IF_ERROR(FinishPushes());
-  return parts_->courier.CheckForLoss();
+  return parts_->driver.CheckForLoss();
 }
 
 absl::Status Client::FinishPushes() {
   RETURN_IF_ERROR(CheckProcess());
   parts_->worker.Drain();
-  return parts_->courier.Flush(session().Deadline());
+  return parts_->driver.Flush(session().Deadline());
 }
 
 }  // namespace paramd

@@ -76,16 +76,16 @@ void Optimizer::ResetState(std::byte* state, size_t elements) const {
   }
 }
 
-uint64_t Optimizer::StepClock(const Ticket& ticket) const {
-  return ticket.step - (config_.has_paddle() ? 0 : 1);
+uint64_t Optimizer::StepClock(const StepParams& params) const {
+  return params.step - (config_.has_paddle() ? 0 : 1);
 }
 
-double Optimizer::Rate(const Ticket& ticket) const {
-  const uint64_t before = ticket.step - 1;
-  const double rate = ticket.lr ? *ticket.lr
-                                : ScheduledValue(config_.lr_schedule(), rule_.lr, StepClock(ticket),
-                                                 ticket.samples_before);
-  return rate * ticket.damping * config_.lr_multiplier() /
+double Optimizer::Rate(const StepParams& params) const {
+  const uint64_t before = params.step - 1;
+  const double rate = params.lr ? *params.lr
+                                : ScheduledValue(config_.lr_schedule(), rule_.lr, StepClock(params),
+                                                 params.samples_before);
+  return rate * params.damping * config_.lr_multiplier() /
          (1 + (config_.lr_decay() * static_cast<double>(before)));
 }
 
@@ -101,13 +101,13 @@ absl::Status Optimizer::CheckMomentum(double momentum) const {
   return CheckRange("momentum", momentum, "[0, 1)");
 }
 
-void Optimizer::SetMomentum(const Ticket& ticket, Moment& now) const {
+void Optimizer::SetMomentum(const StepParams& params, Moment& now) const {
   const v1::CntkConvention& cntk = config_.cntk();
   const bool timed = cntk.momentum_time_constant() > 0;
   now.momentum = ScheduledValue(config_.momentum_schedule(),
                                 timed ? cntk.momentum_time_constant() : rule_.momentum.value_or(0),
-                                StepClock(ticket), ticket.samples_before);
-  if (ticket.momentum) now.momentum = *ticket.momentum;
+                                StepClock(params), params.samples_before);
+  if (params.momentum) now.momentum = *params.momentum;
   if (!config_.has_cntk()) return;
   if (timed) {
     now.momentum = now.momentum > 0 ? std::exp(-now.samples / now.momentum) : 0;
@@ -122,15 +122,15 @@ double Optimizer::ClipScale(Norms norms) const {
                   ScaleTo(norms.l1, config_.clip_l1_norm()));
 }
 
-Step Optimizer::Prepare(const Ticket& ticket) const {
+Step Optimizer::Prepare(const StepParams& params) const {
   Moment now{.wide = type_ == v1::FLOAT64,
-             .t = static_cast<double>(ticket.step),
-             .samples = static_cast<double>(ticket.samples),
-             .rate = Rate(ticket)};
+             .t = static_cast<double>(params.step),
+             .samples = static_cast<double>(params.samples),
+             .rate = Rate(params)};
   if (config_.cntk().lr_unit() == v1::CntkConvention::PER_MINIBATCH) now.rate /= now.samples;
-  SetMomentum(ticket, now);
+  SetMomentum(params, now);
 
-  const double scale = ClipScale(ticket.norms);
+  const double scale = ClipScale(params.norms);
   Step step{.gradient_scale = config_.maximize() ? -scale : scale,
             .clip_value = config_.clip_value(),
             .weight_decay = rule_.weight_decay * config_.weight_decay_multiplier(),

@@ -18,7 +18,7 @@
 namespace paramd {
 
 // What one push means to one tensor.
-struct Ticket {
+struct StepParams {
   uint64_t step = 1;  // Counted from 1.
   uint64_t samples_before = 0;
   uint64_t samples = 1;
@@ -62,18 +62,18 @@ class Optimizer {
   // The rate that the config states, before any schedule.
   double base_rate() const { return rule_.lr; }
   // The rate of a step, before CNTK's division by the sample count.
-  double Rate(const Ticket& ticket) const;
+  double Rate(const StepParams& params) const;
 
   // The factor that brings a gradient with these norms within the clipping limits.
   double ClipScale(Norms norms) const;
 
   // Only for a trainable tensor.
-  Step Prepare(const Ticket& ticket) const;
+  Step Prepare(const StepParams& params) const;
 
  private:
   Optimizer() = default;
-  uint64_t StepClock(const Ticket& ticket) const;
-  void SetMomentum(const Ticket& ticket, Moment& now) const;
+  uint64_t StepClock(const StepParams& params) const;
+  void SetMomentum(const StepParams& params, Moment& now) const;
 
   v1::OptimizerConfig config_;
   Rule rule_;

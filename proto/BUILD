@@ -59,6 +59,25 @@ filegroup(
 )
 
 # Users include this header, so it keeps its place.
-cc_library(name = "status_macros", hdrs = ["status_macros.h"], deps = ["@conda//:absl"])
+cc_library(
+    name = "status_macros",
+    hdrs = ["status_macros.h"],
+    deps = ["@conda//:absl"],
+)
 
-cc_library(name = "contract", srcs = ["layout.cc", "limits.cc"], hdrs = ["layout.h", "limits.h", "placement.h"], deps = [":paramd_cc", "//proto/base"])
+cc_library(
+    name = "contract",
+    srcs = [
+        "layout.cc",
+        "limits.cc",
+    ],
+    hdrs = [
+        "layout.h",
+        "limits.h",
+        "placement.h",
+    ],
+    deps = [
+        ":paramd_cc",
+        "//proto/base",
+    ],
+)

@@ -6,8 +6,8 @@ cc_binary(
     ]),
     visibility = ["//visibility:public"],
     deps = [
-        "//server/http",
-        "//server/rpc",
+        "//server/api/http",
+        "//server/api/rpc",
         "@conda//:cli11",
     ],
 )

@@ -13,9 +13,9 @@
 #include "proto/base/messages.h"
 #include "proto/base/text.h"
 #include "proto/limits.h"
+#include "server/address_flags.h"
 #include "server/flag_set.h"
 #include "server/memory_shares.h"
-#include "server/placing.h"
 #include "server/store/memory.h"
 
 namespace paramd {

@@ -4,9 +4,9 @@
 #include <string>
 #include <variant>
 
-#include "server/cluster/options.h"
-#include "server/rpc/etcd.h"
-#include "server/rpc/grpc_server.h"
+#include "server/api/rpc/grpc_server.h"
+#include "server/membership/etcd.h"
+#include "server/runtime/options.h"
 
 namespace paramd {
 

@@ -1,5 +1,6 @@
 #include "server/logging.h"
 
+#include <array>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -9,7 +10,7 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/escaping.h"
 #include "absl/time/time.h"
-#include "server/health/bounded_calls.h"
+#include "server/runtime/bounded_calls.h"
 #include "spdlog/details/log_msg_buffer.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"

@@ -10,13 +10,13 @@
 #include "absl/strings/str_cat.h"
 #include "proto/base/descriptor.h"
 #include "proto/limits.h"
-#include "server/cluster/node.h"
+#include "server/api/http/http_server.h"
+#include "server/api/node.h"
+#include "server/api/rpc/grpc_server.h"
 #include "server/flags.h"
-#include "server/health/credential_files.h"
-#include "server/http/http_server.h"
 #include "server/logging.h"
 #include "server/memory_shares.h"
-#include "server/rpc/grpc_server.h"
+#include "server/runtime/credential_files.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -65,10 +65,10 @@ absl::Status Serve(Settings settings, const sigset_t& stop_signals) {
                      return LockDirectory(directory);
                    }));
   Network& network = Network::Grpc();
-  const std::unique_ptr<Registry> registry =
-      settings.node.pooled() ? MakeEtcdRegistry(settings.etcd, network) : nullptr;
+  const std::unique_ptr<MetadataStore> store =
+      settings.node.pooled() ? MakeEtcdMetadataStore(settings.etcd, network) : nullptr;
   ASSIGN_OR_RETURN(const std::unique_ptr<Node> node,
-                   Node::Open(settings.node, runtime, network, registry.get()));
+                   Node::Open(settings.node, runtime, network, store.get()));
   ASSIGN_OR_RETURN(GrpcServer* const server, GrpcServer::Listen(settings.server, *node));
   if (!settings.http.empty()) {
     if (const absl::Status status = ServeHttp(settings.http, settings.node.credentials, *node);

@@ -15,7 +15,7 @@ constexpr uint64_t kMiB = uint64_t{1} << 20;
 // The code, the libraries and the threads of an idle daemon, and its first few trainers.
 constexpr uint64_t kProgramBytes = 32 * kMiB;
 // The changes that wait to be sent to a standby.
-constexpr uint64_t kJournalBytes = 20 * kMiB;
+constexpr uint64_t kLogShipperBytes = 20 * kMiB;
 
 }  // namespace
 
@@ -32,7 +32,7 @@ void ShareOutMemory(Settings& settings) {
   // To pass the limit by a little is better than to refuse a state that has fitted before.
   node.max_load_bytes = total - (2 * buffer);
   const uint64_t with_overdraft =
-      node.max_load_bytes - kProgramBytes - (node.pooled() ? kJournalBytes : 0);
+      node.max_load_bytes - kProgramBytes - (node.pooled() ? kLogShipperBytes : 0);
   node.max_memory_bytes = with_overdraft - (with_overdraft / (MemoryBudget::kOverdraftDivisor + 1));
 }
 

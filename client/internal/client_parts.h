@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "client/client.h"
-#include "client/internal/courier.h"
-#include "client/internal/heartbeat.h"
-#include "client/internal/lanes.h"
-#include "client/internal/session.h"
-#include "client/internal/worker.h"
+#include "client/internal/calls/call_contexts.h"
+#include "client/internal/calls/call_driver.h"
+#include "client/internal/calls/worker.h"
+#include "client/internal/cluster/heartbeat.h"
+#include "client/internal/cluster/session.h"
 #include "proto/base/environment.h"
 #include "proto/status_macros.h"
 
@@ -20,15 +20,15 @@ namespace paramd {
 struct Client::Parts {
   explicit Parts(std::unique_ptr<internal::Session> connected)
       : session(std::move(connected)),
-        lanes(*session),
+        contexts(*session),
         heartbeat(*session),
-        courier(*session, lanes, heartbeat) {}
+        driver(*session, contexts, heartbeat) {}
 
   absl::Status Finish() {
     worker.Drain();
     RETURN_IF_ERROR(
-        courier.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)), /*keeps=*/false));
-    return courier.CheckForLoss();
+        driver.Flush(std::min(session->Deadline(), Now() + absl::Seconds(2)), /*keeps=*/false));
+    return driver.CheckForLoss();
   }
 
   ~Parts() {
@@ -40,14 +40,14 @@ struct Client::Parts {
         .IgnoreError();
   }
 
-  absl::Status Send(const internal::Courier::Push& push) {
-    return courier.Send(push, session->Deadline());
+  absl::Status Send(const internal::CallDriver::Push& push) {
+    return driver.Send(push, session->Deadline());
   }
 
   const std::unique_ptr<internal::Session> session;
-  internal::Lanes lanes;
+  internal::CallContexts contexts;
   internal::Heartbeat heartbeat;
-  internal::Courier courier;
+  internal::CallDriver driver;
   internal::Worker worker;
 };
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "client/internal/operands.h"
+#include "client/internal/calls/operands.h"
 #include "client/updater/backend.h"
 #include "optimizer/local_tensor.h"
 #include "proto/status_macros.h"

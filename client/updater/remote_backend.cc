@@ -1,10 +1,9 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
-#include <set>
-
 #include "client/client.h"
-#include "client/internal/worker.h"
+#include "client/internal/calls/worker.h"
 #include "client/updater/backend.h"
 #include "proto/status_macros.h"
 

@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "client/internal/operands.h"
+#include "client/internal/calls/operands.h"
 #include "client/updater/average.h"
 #include "client/updater/backend.h"
 #include "proto/base/messages.h"

@@ -3,5 +3,9 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//visibility:public"],
-    deps = ["//proto:status_macros", "@conda//:absl", "@conda//:protobuf"],
+    deps = [
+        "//proto:status_macros",
+        "@conda//:absl",
+        "@conda//:protobuf",
+    ],
 )

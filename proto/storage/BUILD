@@ -16,7 +16,6 @@ cc_library(
 
 cc_library(
     name = "storage",
- visibility = ["//visibility:public"],
     srcs = glob(
         ["*.cc"],
         exclude = ["hash.cc"],
@@ -25,11 +24,11 @@ cc_library(
         ["*.h"],
         exclude = ["hash.h"],
     ),
+    visibility = ["//visibility:public"],
     deps = [
-        "//proto:contract",
         ":hash",
+        "//proto:contract",
         "//proto:state_cc",
         "@conda//:xxhash",
     ],
 )
-

@@ -62,7 +62,7 @@ absl::StatusOr<std::shared_ptr<Tensor>> Convert(std::shared_ptr<Tensor> tensor, 
     return tensor;
   }
   ASSIGN_OR_RETURN(std::shared_ptr<Tensor> copy,
-                   Tensor::Create(std::move(spec), tensor->territory(), tensor->budget(),
+                   Tensor::Create(std::move(spec), tensor->owned_slots(), tensor->budget(),
                                   Tensor::Start::kLoaded));
   copy->SetLost(tensor->lost());
   Tensor::Cursor cursor;

@@ -27,7 +27,7 @@ uint64_t Dense::BytesNeeded(const Spec& spec, const SlotSet& slots) {
   return bytes;
 }
 
-absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const Territory& slots,
+absl::StatusOr<std::shared_ptr<Tensor>> Dense::Create(Spec spec, const OwnedSlots& slots,
                                                       MemoryBudget& budget, Start start) {
   const std::shared_ptr<Dense> dense(new Dense(std::move(spec), slots, budget));
   const Spec& kept = dense->spec();

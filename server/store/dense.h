@@ -15,7 +15,7 @@ namespace paramd {
 // unit, but no page.
 class Dense final : public Tensor {
  public:
-  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const Territory& slots,
+  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const OwnedSlots& slots,
                                                         MemoryBudget& budget, Start start);
   static uint64_t BytesNeeded(const Spec& spec, const SlotSet& slots);
 

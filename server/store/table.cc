@@ -46,7 +46,7 @@ void ForEachGroup(absl::Span<const uint64_t> ids, size_t row_bytes, const Visito
 
 }  // namespace
 
-Table::Table(Spec created, const Territory& slots, MemoryBudget& budget, Start start)
+Table::Table(Spec created, const OwnedSlots& slots, MemoryBudget& budget, Start start)
     : Tensor(std::move(created), slots, budget),
       stored_bytes_(spec().StoredRowBytes()),
       lost_(start == Start::kLost) {
@@ -98,13 +98,13 @@ uint64_t Table::Apply(const Change& change, Selection selection, absl::Span<cons
       operands.push_back(segment.data() + offset);
     }
   }
-  uint64_t highest = horizon_;
-  if (!selection.replayed) selection.horizon = std::max(highest, selection.steps);
+  uint64_t highest = watermark_;
+  if (!selection.replayed) selection.watermark = std::max(highest, selection.steps);
   // A change to rows that are on their way here goes by the count of the shard that sends them,
   // which says nothing about this shard's own rows.
   const bool own = selection.ids.empty() || slots_.Serves(RowSlot(selection.ids[0]));
-  while (own && highest < selection.horizon &&
-         !horizon_.compare_exchange_weak(highest, selection.horizon)) {
+  while (own && highest < selection.watermark &&
+         !watermark_.compare_exchange_weak(highest, selection.watermark)) {
   }
   std::atomic<uint64_t> skipped = 0;
   ForEachGroup(selection.ids, row_bytes, [&](size_t stripe, absl::Span<const Key> keys) {
@@ -121,8 +121,8 @@ void Table::Stamp(Stripe& stripe, uint32_t row, uint64_t step) const {
 
 size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
   // A row that is on its way here may have a change behind it. Such a change can also be from
-  // before the step count went back, and then is ahead of this shard's own horizon.
-  steps = std::min<uint64_t>(steps, horizon_);
+  // before the step count went back, and then is ahead of this shard's own watermark.
+  steps = std::min<uint64_t>(steps, watermark_);
   const auto dead = [&](Bytes row) {
     return spec().HasExpired(row, steps) &&
            slots_.Serves(RowSlot(ReadUnaligned<uint64_t>(row.data())));
@@ -133,12 +133,12 @@ size_t Table::Sweep(Stripe& stripe, size_t keys, uint64_t steps) const {
 std::optional<bool> Table::Admit(Stripe& counts, const Key& key, const Selection& selection,
                                  absl::FunctionRef<bool()> row_fits) {
   const MutexLock lock(counts.pages.mu);
-  Sweep(counts, 1, selection.horizon);
+  Sweep(counts, 1, selection.watermark);
   bool added = false;
   const uint32_t row = counts.FindOrAdd(key, added);
   if (row == RowIndex::kNone) return std::nullopt;
   std::byte* const count = counts.Writable(row) + Stripe::kIdBytes;
-  const uint32_t seen = 1 + (added || spec().HasExpired(counts.Row(row), selection.horizon)
+  const uint32_t seen = 1 + (added || spec().HasExpired(counts.Row(row), selection.watermark)
                                  ? 0
                                  : ReadUnaligned<uint32_t>(count));
   if (seen >= spec().definition.admit_after() && !row_fits()) return std::nullopt;
@@ -184,13 +184,13 @@ uint64_t Table::ApplyToStripe(const Change& change, const Selection& selection, 
   size_t added_rows = 0;
 
   const MutexLock lock(stripe.pages.mu);
-  if (const size_t freed = Sweep(stripe, keys.size(), selection.horizon)) rows_ -= freed;
+  if (const size_t freed = Sweep(stripe, keys.size(), selection.watermark)) rows_ -= freed;
   stripe.Find(keys, stored_bytes_, rows.data());
   for (size_t i = 0; i < keys.size(); ++i) {
     const Key& key = keys[i];
     std::byte* row_copy = copy == nullptr ? nullptr : copy + (key.position * row_bytes);
     const bool fresh =
-        rows[i] == RowIndex::kNone || spec.HasExpired(stripe.Row(rows[i]), selection.horizon);
+        rows[i] == RowIndex::kNone || spec.HasExpired(stripe.Row(rows[i]), selection.watermark);
     const auto row_fits = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return rows[i] != RowIndex::kNone || stripe.HasRoom();
     };

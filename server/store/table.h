@@ -17,7 +17,7 @@ class Table final : public Tensor {
  public:
   static constexpr size_t kStripes = 64;
 
-  Table(Spec created, const Territory& slots, MemoryBudget& budget, Start start);
+  Table(Spec created, const OwnedSlots& slots, MemoryBudget& budget, Start start);
 
   static uint64_t BytesNeeded(const Spec& spec, uint64_t rows);
   // How many stripes it has, of rows and of counts.
@@ -25,7 +25,7 @@ class Table final : public Tensor {
 
   uint64_t rows() const override { return rows_; }
   bool lost() const override { return lost_; }
-  uint64_t horizon() const override { return horizon_; }
+  uint64_t watermark() const override { return watermark_; }
   absl::StatusOr<size_t> Measure(Selection selection) const override;
   size_t segment_unit() const override { return spec().layout.row_bytes(); }
   uint64_t Apply(const Change& change, Selection selection, absl::Span<const Bytes> segments,
@@ -80,7 +80,7 @@ class Table final : public Tensor {
   // locked before its twin.
   std::deque<Stripe> stripes_;
   std::atomic<uint64_t> rows_ = 0;
-  std::atomic<uint64_t> horizon_ = 0;
+  std::atomic<uint64_t> watermark_ = 0;
   // An id without a row may have had one, and so has no value.
   std::atomic<bool> lost_;
 };

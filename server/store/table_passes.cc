@@ -76,7 +76,7 @@ std::optional<uint32_t> Table::CopyNext(Cursor& cursor, const SlotSet& slots,
     const Bytes stored = stripe.Row(row);
     const uint32_t slot = RowSlot(ReadUnaligned<uint64_t>(stored.data()));
     block = stripe.pages.block();
-    const bool expired = slots_.Serves(slot) && spec().HasExpired(stored, horizon_);
+    const bool expired = slots_.Serves(slot) && spec().HasExpired(stored, watermark_);
     if (slots[slot] && slots_.Holds(slot) && !expired)
       page.insert(page.end(), stored.begin(), stored.end());
   };
@@ -117,7 +117,7 @@ absl::Status Table::Scan(const v1::ScanRequest& request, uint64_t steps, size_t 
 }
 
 void Table::Rewind(uint64_t steps, uint64_t next_steps) {
-  horizon_ = std::min<uint64_t>(horizon_, next_steps);
+  watermark_ = std::min<uint64_t>(watermark_, next_steps);
   FreeExpired(slots_.served(), steps);
 }
 

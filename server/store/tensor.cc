@@ -7,7 +7,7 @@
 
 namespace paramd {
 
-absl::StatusOr<std::shared_ptr<Tensor>> Tensor::Create(Spec spec, const Territory& slots,
+absl::StatusOr<std::shared_ptr<Tensor>> Tensor::Create(Spec spec, const OwnedSlots& slots,
                                                        MemoryBudget& budget, Start start) {
   const uint64_t bytes = BookkeepingBytes(spec);
   // A tensor that is stored, or that other shards have, must not keep the shard from serving.

@@ -21,8 +21,8 @@
 #include "proto/placement.h"
 #include "proto/storage/records.h"
 #include "server/store/memory.h"
+#include "server/store/owned_slots.h"
 #include "server/store/pages.h"
-#include "server/store/territory.h"
 
 namespace paramd {
 
@@ -45,8 +45,8 @@ struct Selection {
   uint64_t steps = 0;
   // It comes from another shard, so its slots need only be held here.
   bool replayed = false;
-  // Then: that shard's horizon().
-  uint64_t horizon = 0;
+  // Then: that shard's watermark().
+  uint64_t watermark = 0;
   // Unless it is null, Apply sets to 1 the element of each id that it skips.
   uint8_t* skipped = nullptr;
   // As in Piece.
@@ -72,7 +72,7 @@ class Tensor {
   };
 
   // RESOURCE_EXHAUSTED if a dense parameter does not fit. `slots` must outlive the tensor.
-  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const Territory& slots,
+  static absl::StatusOr<std::shared_ptr<Tensor>> Create(Spec spec, const OwnedSlots& slots,
                                                         MemoryBudget& budget, Start start);
 
   // The most bytes of a share with so many rows, or of all the blocks in `slots`.
@@ -88,14 +88,14 @@ class Tensor {
   const Spec& spec() const { return *spec_.load(std::memory_order_acquire); }
   // Takes on a spec that StoresLike its own. Only reads may be under way.
   void Redefine(Spec next);
-  const Territory& territory() const { return slots_; }
+  const OwnedSlots& owned_slots() const { return slots_; }
   MemoryBudget& budget() const { return budget_; }
   uint64_t bytes() const { return arena_.charged(); }
   virtual uint64_t rows() const = 0;
   virtual bool lost() const = 0;
   // The most steps that any change has come after. Apply takes rows for expired by it, even for a
   // push that is late, so it makes no difference which of them have been freed.
-  virtual uint64_t horizon() const { return 0; }
+  virtual uint64_t watermark() const { return 0; }
 
   // Checks that the selection exists and is on this shard, and returns its size.
   // The calls below take only checked selections.
@@ -141,8 +141,9 @@ class Tensor {
   // Keeps what of a page is held here, in place of what it has.
   virtual absl::Status Insert(uint32_t block, Bytes page) = 0;
 
-  // After a change of the territory, these make room for what is now held, find what is lost of
-  // what is now served, and free the rest. Purge does a little, and returns whether more is left.
+  // After a change of the ownership of slots, these make room for what is now held, find what is
+  // lost of what is now served, and free the rest. Purge does a little, and returns whether more is
+  // left.
   virtual absl::Status Widen() { return absl::OkStatus(); }
   virtual void Recount() {}
   virtual bool Purge(Cursor& cursor) = 0;
@@ -151,7 +152,7 @@ class Tensor {
   std::deque<Pages>& units() { return units_; }
 
  protected:
-  Tensor(Spec spec, const Territory& slots, MemoryBudget& budget)
+  Tensor(Spec spec, const OwnedSlots& slots, MemoryBudget& budget)
       : slots_(slots), budget_(budget), arena_(budget) {
     Redefine(std::move(spec));
   }
@@ -161,7 +162,7 @@ class Tensor {
   }
   absl::Status WrongShard(std::string_view what, uint32_t slot) const;
 
-  const Territory& slots_;
+  const OwnedSlots& slots_;
   MemoryBudget& budget_;
   Arena arena_;
   std::deque<Pages> units_;

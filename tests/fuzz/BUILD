@@ -6,7 +6,7 @@ cc_library(
     linkstatic = True,
     deps = [
         "//client/updater",
-        "//server/cluster",
+        "//server/api",
         "//tests/support:nodes",
     ],
 )

@@ -29,7 +29,7 @@ COMPILE = [
 SOURCES = [
     "proto/*.cc proto/base/*.cc proto/storage/*.cc proto/net/address.cc proto/net/credentials.cc",
     "optimizer/*.cc optimizer/rules/*.cc optimizer/paddle/config.cc optimizer/paddle/state.cc",
-    "server/config_file.cc server/*/*.cc client/internal/safetensors.cc client/updater/config*.cc",
+    "server/config_file.cc server/*/*.cc client/internal/files/safetensors.cc client/updater/config*.cc",
     "tests/support/fake_file_system.cc tests/support/nodes.cc",
 ]
 MESSAGES = ["optimizer", "paramd", "pool", "state", "admin", "peer", "paddle", "updater"]

@@ -7,9 +7,9 @@
 
 #include "absl/log/check.h"
 #include "proto/storage/snapshot_files.h"
-#include "server/cluster/ledger_file.h"
-#include "server/snapshot/loader.h"
-#include "server/snapshot/sinks.h"
+#include "server/checkpoint/ledger_file.h"
+#include "server/checkpoint/loader.h"
+#include "server/checkpoint/sinks.h"
 #include "tests/support/fake_file_system.h"
 #include "xxhash.h"
 
@@ -41,8 +41,8 @@ void LoadStream(const Source& source) {
     wanted.push_back(&entry);
   }
   MemoryBudget budget(uint64_t{16} << 20);
-  const Territory territory(EqualRun(0, 1 + (source.size() % 2)));
-  Loader loader(wanted, territory, budget.Of("job"));
+  const OwnedSlots owned_slots(EqualRun(0, 1 + (source.size() % 2)));
+  Loader loader(wanted, owned_slots, budget.Of("job"));
   int next = 0;
   if (!loader.Load(source, nullptr, [&](const v1::TensorState& /*state*/) { return next++; }, {})
            .ok())

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/log/check.h"
-#include "client/internal/safetensors.h"
+#include "client/internal/files/safetensors.h"
 #include "client/updater/config.h"
 #include "optimizer/local_tensor.h"
 #include "optimizer/paddle/messages.h"
-#include "server/access/access.h"
+#include "server/api/access.h"
 #include "tests/support/fake_file_system.h"
 
 namespace paramd {

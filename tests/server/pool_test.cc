@@ -1,7 +1,9 @@
 #include <random>
+#include <set>
 
-#include "server/pool/placements.h"
-#include "server/pool/seating.h"
+#include "server/membership/placements.h"
+#include "server/membership/seating.h"
+#include "server/store/table.h"
 #include "server/store/tensor.h"
 #include "tests/support/configs.h"
 #include "tests/support/matchers.h"
@@ -82,7 +84,7 @@ TEST(Table, IsCopiedExactlyWhileItAdmitsAndForgetsRows) {
         absl::StrCat("name: 't' dim: 2 optimizer { adagrad {} } admit_after: ", seed % 4,
                      " expire_after: ", seed % 3 * 20))));
     const auto make = [&] {
-      return Must(Tensor::Create(spec, Territory::Whole(), budget, Tensor::Start::kFresh));
+      return Must(Tensor::Create(spec, OwnedSlots::Whole(), budget, Tensor::Start::kFresh));
     };
     const std::shared_ptr<Tensor> original = make();
     const std::shared_ptr<Tensor> copy = make();

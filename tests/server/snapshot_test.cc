@@ -1,13 +1,11 @@
 // Copy-on-write, and which snapshots are kept.
 
 #include <atomic>
-#include <map>
 #include <thread>
 
-#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "server/snapshot/capture.h"
-#include "server/snapshot/retention.h"
+#include "server/checkpoint/capture.h"
+#include "server/checkpoint/retention.h"
 #include "tests/support/configs.h"
 
 namespace paramd::testing {
@@ -20,7 +18,7 @@ TEST(Capture, MakesWritersWaitAtItsBoundAndSavesTheirPagesAsTheyWere) {
   const Spec spec = Must(Spec::Create(
       FromText<v1::Definition>("name: 'w' shape: [32, 262144] init { constant { value: 1 } }")));
   const std::shared_ptr<Tensor> tensor =
-      Must(Tensor::Create(spec, Territory::Whole(), budget, Tensor::Start::kFresh));
+      Must(Tensor::Create(spec, OwnedSlots::Whole(), budget, Tensor::Start::kFresh));
   const JobSettings settings{.budget = &budget};
   Job job("job", settings);
   job.EditCatalog([&](Catalog& catalog) {

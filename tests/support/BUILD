@@ -48,7 +48,7 @@ cc_library(
     deps = [
         ":fake_file_system",
         ":support",
-        "//server/cluster",
+        "//server/api",
     ],
 )
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "proto/base/environment.h"
-#include "server/cluster/node.h"
+#include "server/api/node.h"
 #include "tests/support/fake_file_system.h"
 
 namespace paramd::testing {

@@ -1,0 +1,35 @@
+#include "server/leader/backups.h"
+
+#include <algorithm>
+
+namespace paramd {
+
+absl::Status Backups::Run() {
+  const MutexLock lock(mu_);
+  absl::Status status = CopyAndDrop();
+  failed_ = !status.ok();
+  return status;
+}
+
+absl::Status Backups::CopyAndDrop() {
+  // Saves go on meanwhile. A snapshot that one of them retires keeps its backup until a later run
+  // has copied the snapshot that takes its place.
+  v1::PeerRequest drop;
+  drop.mutable_back_up()->set_drop_retired(true);
+  uint64_t version = 0;
+  shard_.ReadLedger([&](const v1::Ledger& ledger) {
+    version = ledger.version();
+    for (const v1::Manifest& manifest : ledger.retired())
+      drop.mutable_back_up()->add_retired(manifest.id());
+  });
+  v1::PeerRequest copy;
+  copy.mutable_back_up();
+  ASSIGN_OR_RETURN(const Answers copied, coordinator_.Ask(copy, absl::InfiniteFuture()));
+  if (copied.empty() || std::ranges::any_of(copied, [&](const v1::PeerResponse& shard) {
+        return shard.ledger_version() < version;
+      }))
+    return absl::UnavailableError("a shard has yet to hear of the newest snapshot");
+  return coordinator_.Ask(drop, absl::InfiniteFuture()).status();
+}
+
+}  // namespace paramd

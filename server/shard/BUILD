@@ -1,0 +1,10 @@
+cc_library(
+    name = "shard",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//server:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["//server/checkpoint"],
+)
