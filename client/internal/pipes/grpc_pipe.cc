@@ -56,7 +56,7 @@ class GrpcPipe final : public PolledPipe, grpc::ClientBidiReactor<v1::ExchangeRe
       news = {std::exchange(news_.replies, {}), news_.writing, news_.closed, news_.status};
     }
     if (!news.writing) outgoing_.Clear();
-    for (const v1::Values& reply : news.replies) RETURN_IF_ERROR(Deliver(reply, flow));
+    for (const v1::Values& reply : news.replies) RETURN_IF_ERROR(flow.AcceptWithValues(reply));
     if (news.status && !flow.done()) return *news.status;
     if (news.closed) ReleaseHold();
     const Message* message = news.writing || news.closed ? nullptr : flow.TakeNext();
@@ -84,18 +84,6 @@ class GrpcPipe final : public PolledPipe, grpc::ClientBidiReactor<v1::ExchangeRe
     bool closed = false;
     std::optional<absl::Status> status;
   };
-
-  static absl::Status Deliver(const v1::Values& reply, Flow& flow) {
-    const Message* message = flow.Awaited();
-    if (message == nullptr) return Misfit();
-    if (Exchange::HasValues(reply)) {
-      if (reply.values().size() != message->OutputBytes()) return Misfit();
-      CordReader reader(reply.values());
-      for (const MutableBytes output : message->outputs) reader.CopyTo(output);
-    }
-    flow.Accept(reply);
-    return absl::OkStatus();
-  }
 
   void Send(const Message& message) {
     outgoing_ = *message.request;

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "client/internal/cluster/session.h"
 #include "client/internal/pipes/exchange.h"
+#include "proto/base/cords.h"
 #include "proto/base/descriptor.h"
 
 namespace paramd::internal {
@@ -18,6 +19,10 @@ class Sharing;
 
 // Messages sent and not yet answered: enough to keep both ends busy, few enough to stay in cache.
 inline constexpr size_t kWindow = 4;
+
+inline absl::Status Misfit() {
+  return absl::FailedPreconditionError("the shard's reply does not fit the request");
+}
 
 // One shard's share of an exchange, while a pipe carries it.
 class Flow {
@@ -45,6 +50,18 @@ class Flow {
     if (!work_->waiting.empty()) sent_ = work_->answered;
   }
 
+  // The same for a reply that carries its values, which it copies to the outputs.
+  absl::Status AcceptWithValues(const v1::Values& reply) {
+    const Message* message = Awaited();
+    if (message == nullptr) return Misfit();
+    if (Exchange::HasValues(reply)) {
+      if (reply.values().size() != message->OutputBytes()) return Misfit();
+      CordReader reader(reply.values());
+      for (const MutableBytes output : message->outputs) reader.CopyTo(output);
+    }
+    Accept(reply);
+    return absl::OkStatus();
+  }
   // The pipe has ended. Whatever is not answered is to be sent again.
   void Break(bool refused) {
     exchange_->may_have_begun |= !refused && sent_ > work_->answered;
@@ -87,10 +104,6 @@ absl::StatusOr<std::unique_ptr<Pipe>> OpenSocketPipe(Descriptor socket,
                                                      std::optional<Sharing> sharing,
                                                      const v1::OpenPipeResponse& offer,
                                                      absl::Time deadline);
-
-inline absl::Status Misfit() {
-  return absl::FailedPreconditionError("the shard's reply does not fit the request");
-}
 
 }  // namespace paramd::internal
 

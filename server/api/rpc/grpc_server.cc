@@ -27,6 +27,7 @@
 #include "proto/limits.h"
 #include "proto/net/address.h"
 #include "proto/net/grpc_settings.h"
+#include "server/api/methods.h"
 #include "server/api/rpc/exchange_stream.h"
 #include "server/api/rpc/listener.h"
 #include "server/api/rpc/parse.h"
@@ -74,11 +75,7 @@ class Service final : public grpc::Service {
   Service(std::string name, Node& node, Capacity& capacity)
       : name_(std::move(name)), node_(node), capacity_(capacity) {}
 
-  template <typename Request, typename Response>
-  void AddUnary(std::string_view name,
-                absl::Status (Node::*method)(const Call&, const Request&, Response&)) {
-    AddUnary(name, node_, method);
-  }
+  const std::string& name() const { return name_; }
 
   template <typename Handler, typename Request, typename Response>
   void AddUnary(std::string_view name, Handler& handler,
@@ -214,32 +211,13 @@ class Server final : public GrpcServer {
   }
 
   void AddMethods(const ServerOptions& options) {
-    paramd_.AddUnary("GetCluster", &Node::GetCluster);
-    paramd_.AddUnary("Create", &Node::Create);
-    paramd_.AddUnary("Remove", &Node::Remove);
-    paramd_.AddUnary("Describe", &Node::Describe);
-    paramd_.AddUnary("Push", &Node::Push);
-    paramd_.AddUnary("Pull", &Node::Pull);
+    ForEachMethod([&](std::string_view service, std::string_view name, auto method) {
+      for (Service* candidate : {&paramd_, &admin_, &peering_}) {
+        if (candidate->name() == service) candidate->AddUnary(name, node_, method);
+      }
+    });
     paramd_.AddExchange(options.stream_window_bytes);
     paramd_.AddUnary("OpenPipe", pipes_, &Pipes::Open);
-    paramd_.AddUnary("Reserve", &Node::Reserve);
-    paramd_.AddUnary("Heartbeat", &Node::Heartbeat);
-    paramd_.AddUnary("Alter", &Node::Alter);
-    paramd_.AddUnary("Scan", &Node::Scan);
-    paramd_.AddUnary("ClaimEdits", &Node::ClaimEdits);
-    paramd_.AddUnary("Attend", &Node::Attend);
-    admin_.AddUnary("GetStatus", &Node::GetStatus);
-    admin_.AddUnary("Set", &Node::Set);
-    admin_.AddUnary("Digest", &Node::Digest);
-    admin_.AddUnary("SaveSnapshot", &Node::SaveSnapshot);
-    admin_.AddUnary("ListSnapshots", &Node::ListSnapshots);
-    admin_.AddUnary("VerifySnapshot", &Node::VerifySnapshot);
-    admin_.AddUnary("RemoveSnapshot", &Node::RemoveSnapshot);
-    admin_.AddUnary("Restore", &Node::Restore);
-    admin_.AddUnary("Resize", &Node::Resize);
-    admin_.AddUnary("ReadPart", &Node::ReadPart);
-    admin_.AddUnary("WritePart", &Node::WritePart);
-    peering_.AddUnary("Call", &Node::HandlePeer);
   }
 
   Node& node_;
