@@ -113,6 +113,13 @@ Entry* Catalog::Find(uint64_t generation) {
   return found == by_generation_.end() ? nullptr : &found->second;
 }
 
+Entry* Catalog::FindByOrigin(std::string_view name, uint64_t origin) {
+  // A draft cannot be found by its name, and its generation is still its origin.
+  if (Entry* unaltered = Find(origin)) return unaltered;
+  const auto found = by_name_.find(name);
+  return found != by_name_.end() && found->second->origin == origin ? found->second : nullptr;
+}
+
 void Catalog::Add(Entry entry) {
   Entry& added = by_generation_[entry.generation] = std::move(entry);
   if (!added.draft) by_name_[added.name()] = &added;

@@ -69,6 +69,9 @@ class Catalog {
   // Null if the generation is past.
   Entry* Find(uint64_t generation);
 
+  // Unlike a generation, the origin names a tensor through its alterations. Null if it is gone.
+  Entry* FindByOrigin(std::string_view name, uint64_t origin);
+
   void Add(Entry entry);
 
   // Gives the tensor that has this name and origin the definition and the other values, and returns

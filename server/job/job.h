@@ -134,8 +134,15 @@ class Job {
   v1::StreamHeader Summary(std::vector<Buffered>* buffered = nullptr) const;
   // From now on the sink gets each change. A standby first gets all but the stored pages.
   void Attach(const std::shared_ptr<LogSink>& sink);
+  // How far the copy of one tensor has got. It follows the tensor through its alterations.
+  struct PageCursor {
+    std::string name;
+    uint64_t origin = 0;
+    uint64_t generation = 0;
+    Tensor::Cursor position;
+  };
   // Sends the next of those, between two changes. False once the tensor has no more.
-  bool SendPage(LogSink& sink, uint64_t generation, Tensor::Cursor& cursor);
+  bool SendPage(LogSink& sink, PageCursor& cursor);
   void SendOpenRounds(LogSink& sink);
   // Does what another shard has done. A standby `may_overdraw`, as its pages can be less full.
   absl::Status Replay(const v1::Event& event, bool may_overdraw);

@@ -86,18 +86,22 @@ void Job::SendOpenRounds(LogSink& sink) {
   SendBuffered(sink, buffered);
 }
 
-bool Job::SendPage(LogSink& sink, uint64_t generation, Tensor::Cursor& cursor) {
+bool Job::SendPage(LogSink& sink, PageCursor& cursor) {
   const ChangeLog::Transaction transaction(log_, /*alone=*/true);
   std::shared_ptr<Tensor> tensor;
+  uint64_t generation = 0;
   {
     const MutexLock lock(mu_);
-    const Entry* entry = catalog_.Find(generation);
+    const Entry* entry = catalog_.FindByOrigin(cursor.name, cursor.origin);
     if (entry == nullptr) return false;
     tensor = entry->tensor;
+    generation = entry->generation;
   }
+  // An alteration may have made the tensor anew, with its rows in another order.
+  if (std::exchange(cursor.generation, generation) != generation) cursor.position = {};
   std::vector<std::byte> page;
   const std::optional<uint32_t> block =
-      tensor->CopyNext(cursor, sink.slots().value_or(~SlotSet()), page);
+      tensor->CopyNext(cursor.position, sink.slots().value_or(~SlotSet()), page);
   if (!page.empty()) log_.Send(sink, PageEvent(generation, *block, page, Page::STORED));
   return block.has_value();
 }
