@@ -254,6 +254,11 @@ absl::Status Shard::Control(const Request& request, v1::PeerResponse& response) 
     if (request.has_act()) serial_ = std::max<uint64_t>(serial_, request.serial());
     return absl::UnavailableError("the request is not of the shard's present cut");
   }
+  // The steps of a cut have rising field numbers. One that came twice would act on jobs that are
+  // no longer held.
+  if (!starts && request.request_case() <= last_step_)
+    return absl::UnavailableError("the shard has taken that step of the cut");
+  last_step_ = request.request_case();
   serial_ = request.serial();
   switch (request.request_case()) {
     case Request::kAdopt:

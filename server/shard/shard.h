@@ -175,6 +175,7 @@ class Shard {
   CatalogReconciler reconciler_ ABSL_GUARDED_BY(control_);
   // The jobs of the latest cut.
   std::vector<Job*> held_ ABSL_GUARDED_BY(control_);
+  Request::RequestCase last_step_ ABSL_GUARDED_BY(control_) = Request::REQUEST_NOT_SET;
   absl::Time held_since_ ABSL_GUARDED_BY(control_);
   bool has_served_ ABSL_GUARDED_BY(control_) = false;
   v1::Placement placement_ ABSL_GUARDED_BY(control_);
