@@ -114,6 +114,14 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
     *response.mutable_overview() = OwnOverview(/*lists=*/true);
     return absl::OkStatus();
   }
+  if (request.has_read_part()) {
+    const v1::PeerRequest::ReadPart& read = request.read_part();
+    ASSIGN_OR_RETURN(const absl::Cord chunk,
+                     Archive::ReadChunk(runtime_.data, read.manifest(), read.part(), read.offset(),
+                                        read.bytes()));
+    response.set_chunk(chunk);
+    return absl::OkStatus();
+  }
   if (request.has_check_disk()) {
     response.set_disk_error(runtime_.CheckDisk().message());
     return absl::OkStatus();

@@ -125,9 +125,8 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
     named.set_id(manifest->id());
   });
   if (named.id() == 0) return absl::NotFoundError("the snapshot has been removed");
-  ASSIGN_OR_RETURN(
-      const absl::Cord chunk,
-      who.shard().archive().ReadChunk(named, request.part(), request.offset(), request.bytes()));
+  ASSIGN_OR_RETURN(const absl::Cord chunk, Archive::ReadChunk(runtime_.data, named, request.part(),
+                                                              request.offset(), request.bytes()));
   response.set_data(chunk);
   return absl::OkStatus();
 }

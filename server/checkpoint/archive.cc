@@ -25,6 +25,10 @@ Path RelativePath(const v1::Manifest& manifest) {
   return Path(manifest.job()) / absl::StrCat(manifest.name(), ".", Hex(manifest.id()));
 }
 
+Path DirectoryOn(const Disk& data, const v1::Manifest& manifest) {
+  return data.directory() / "snapshots" / RelativePath(manifest);
+}
+
 }  // namespace
 
 const v1::Manifest* FindSnapshot(const v1::Ledger& ledger, uint64_t id) {
@@ -47,9 +51,7 @@ const v1::Manifest* NewestSnapshot(const v1::Ledger& ledger, std::string_view jo
   return nullptr;
 }
 
-Path Archive::Directory(const v1::Manifest& manifest) const {
-  return data_dir_ / "snapshots" / RelativePath(manifest);
-}
+Path Archive::Directory(const v1::Manifest& manifest) const { return DirectoryOn(fs_, manifest); }
 
 std::vector<Archive::Location> Archive::Copies(const v1::Manifest& manifest) const {
   std::vector<Location> copies = {{&fs_, Directory(manifest)}};
@@ -89,8 +91,8 @@ absl::Status Archive::Copy(const v1::Manifest& manifest, uint32_t part, const Lo
                   PartPath(to.directory, part), work.on_bytes());
 }
 
-absl::StatusOr<absl::Cord> Archive::ReadChunk(const v1::Manifest& manifest, uint32_t part,
-                                              uint64_t offset, uint32_t bytes) const {
+absl::StatusOr<absl::Cord> Archive::ReadChunk(Disk& data, const v1::Manifest& manifest,
+                                              uint32_t part, uint64_t offset, uint32_t bytes) {
   if (bytes > kMaxPartChunkBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("a chunk is ", HumanBytes(kMaxPartChunkBytes), " at most"));
@@ -98,7 +100,7 @@ absl::StatusOr<absl::Cord> Archive::ReadChunk(const v1::Manifest& manifest, uint
   RETURN_IF_ERROR(CheckPlainName("job", manifest.job()));
   RETURN_IF_ERROR(CheckPlainName("snapshot", manifest.name()));
   ASSIGN_OR_RETURN(const std::unique_ptr<Source> source,
-                   fs_.OpenToRead(PartPath(Directory(manifest), part)));
+                   data.OpenToRead(PartPath(DirectoryOn(data, manifest), part)));
   Buffer chunk(bytes);
   RETURN_IF_ERROR(source->ReadAt(offset, {chunk.data(), chunk.size()}));
   return std::move(chunk).ToCord();

@@ -68,8 +68,9 @@ class Archive {
   absl::StatusOr<std::vector<v1::StreamHeader>> Verify(const v1::Manifest& manifest,
                                                        bool repair) const;
 
-  absl::StatusOr<absl::Cord> ReadChunk(const v1::Manifest& manifest, uint32_t part, uint64_t offset,
-                                       uint32_t bytes) const;
+  // It needs no shard, so that a spare can pass on what it has kept.
+  static absl::StatusOr<absl::Cord> ReadChunk(Disk& data, const v1::Manifest& manifest,
+                                              uint32_t part, uint64_t offset, uint32_t bytes);
   // Checks a part that another process has, and keeps a copy.
   absl::Status Keep(const v1::Manifest& manifest, uint32_t part, const Source& source) const;
 

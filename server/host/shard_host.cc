@@ -30,7 +30,8 @@ absl::StatusOr<std::shared_ptr<ShardHost>> ShardHost::Open(NodeOptions options, 
   PeerClients& peers = shard_host->peers_;
   ASSIGN_OR_RETURN(shard_host->shard_, Shard::Open(kept, runtime, peers, standby));
   Shard& shard = *shard_host->shard_;
-  shard_host->part_fetcher_ = std::make_unique<PartFetcher>(kept, shard, peers);
+  if (pool != nullptr)
+    shard_host->part_fetcher_ = std::make_unique<PartFetcher>(kept, shard, peers, *pool);
   shard_host->coordinator_ = std::make_unique<Coordinator>(kept, shard, peers);
   Coordinator& coordinator = *shard_host->coordinator_;
   coordinator.ask_self = [self = shard_host.get()](const Request& request,
@@ -108,9 +109,11 @@ void ShardHost::StayJoined(const std::function<void()>& on_serving) {
       announced = true;
     }
     // Another shard's request can have settled this one too.
-    if (!shard_->NeedsRejoin()) runtime_.problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
+    const bool waits = shard_->NeedsRejoin();
+    if (!waits) runtime_.problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
     // Until the announcement, it must not sleep on a shard that has just begun to serve.
-    if (announced ? !shard_->AwaitNeedForLeader() : halted_.notified()) return;
+    const bool may_sleep = announced && runtime_.problems.Get(v1::Problem::CLUSTER).ok();
+    if (may_sleep ? !shard_->AwaitNeedForLeader() : halted_.notified()) return;
     const absl::Status status = AskToRejoin();
     if (status.ok()) {
       pause = kFirstPause;
@@ -177,14 +180,6 @@ absl::Status ShardHost::HandleAsStandby(const Request& request, v1::PeerResponse
 
 absl::Status ShardHost::HandlePeer(const Request& request, absl::Time deadline,
                                    v1::PeerResponse& response) {
-  if (request.has_read_part()) {
-    const Request::ReadPart& read = request.read_part();
-    ASSIGN_OR_RETURN(
-        const absl::Cord chunk,
-        shard_->archive().ReadChunk(read.manifest(), read.part(), read.offset(), read.bytes()));
-    response.set_chunk(chunk);
-    return absl::OkStatus();
-  }
   if (request.standby() != 0) return HandleAsStandby(request, response);
   if (pool_ != nullptr && (request.to() != index() || shard_->is_standby()))
     return absl::UnavailableError("it is not that shard's primary");

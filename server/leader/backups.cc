@@ -22,6 +22,11 @@ absl::Status Backups::CopyAndDrop() {
     for (const v1::Manifest& manifest : ledger.retired())
       drop.mutable_back_up()->add_retired(manifest.id());
   });
+  // A standby that has taken over early may lack the parts that it is to back up.
+  v1::PeerRequest fetch;
+  fetch.mutable_fetch();
+  const absl::Status fetched = coordinator_.Ask(fetch, absl::InfiniteFuture()).status();
+
   v1::PeerRequest copy;
   copy.mutable_back_up();
   ASSIGN_OR_RETURN(const Answers copied, coordinator_.Ask(copy, absl::InfiniteFuture()));
@@ -29,7 +34,8 @@ absl::Status Backups::CopyAndDrop() {
         return shard.ledger_version() < version;
       }))
     return absl::UnavailableError("a shard has yet to hear of the newest snapshot");
-  return coordinator_.Ask(drop, absl::InfiniteFuture()).status();
+  RETURN_IF_ERROR(coordinator_.Ask(drop, absl::InfiniteFuture()).status());
+  return fetched;
 }
 
 }  // namespace paramd

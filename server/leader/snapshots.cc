@@ -314,6 +314,7 @@ absl::StatusOr<v1::Manifest> Snapshots::Verify(const std::string& job, const std
       ASSIGN_OR_RETURN(manifest, Find(job, name));
       return absl::OkStatus();
     }));
+    Fetch();
     return Within("snapshot " + Quoted(name),
                   coordinator_.Ask(request, absl::InfiniteFuture()).status());
   }));

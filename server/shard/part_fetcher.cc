@@ -9,14 +9,20 @@
 namespace paramd {
 namespace {
 
-// The shard's own primary first, then the others, then their standbys.
-std::vector<std::string> Sources(const v1::ClusterMap& map, uint32_t shard) {
+// The shard's own primary first, then the others, then their standbys. The spares come last: one
+// may have been a primary that was replaced before its standby had all snapshots.
+std::vector<std::string> Sources(const Pool::View& view, uint32_t shard) {
+  const v1::ClusterMap& map = *view.map;
   std::vector<std::string> addresses;
   for (const auto process : {&v1::Seat::primary, &v1::Seat::standby}) {
     for (int i = 0; i < map.seats_size(); ++i) {
       const v1::Seat& seat = map.seats((static_cast<int>(shard) + i) % map.seats_size());
       if (!(seat.*process)().address().empty()) addresses.push_back((seat.*process)().address());
     }
+  }
+  for (const v1::Process& process : view.processes) {
+    if (std::ranges::count(addresses, process.address()) == 0)
+      addresses.push_back(process.address());
   }
   return addresses;
 }
@@ -31,7 +37,7 @@ absl::Status PartFetcher::FetchPart(const v1::Manifest& manifest, uint32_t part)
   read.mutable_manifest()->set_id(manifest.id());
   read.set_part(part);
   absl::Status trouble;
-  for (const std::string& address : Sources(*peers_.map(), options_.shard)) {
+  for (const std::string& address : Sources(pool_.view(), options_.shard)) {
     if (address == options_.pool.address) continue;
     const std::unique_ptr<PeerChannel> channel = peers_.Dial(address);
     const auto fetch = [&](uint64_t offset, uint32_t bytes) -> absl::StatusOr<absl::Cord> {
@@ -53,6 +59,22 @@ absl::Status PartFetcher::FetchPart(const v1::Manifest& manifest, uint32_t part)
   return trouble;
 }
 
+// A save that is tried again keeps its id, so a file can be left from a cut that never counted.
+absl::StatusOr<bool> PartFetcher::HasPart(const v1::Manifest& manifest, uint32_t part) {
+  const Archive& archive = shard_.archive();
+  const Path path = PartPath(archive.Directory(manifest), part);
+  ASSIGN_OR_RETURN(const bool exists, archive.fs().Exists(path));
+  const v1::Manifest::Part& wanted = manifest.parts(static_cast<int>(part));
+  const std::pair key(manifest.id(), wanted.checksum());
+  if (!exists || identified_.contains(key)) return exists;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, archive.fs().OpenToRead(path));
+  const absl::Status identity = CheckIdentity(*source, wanted);
+  if (absl::IsDataLoss(identity)) return false;
+  RETURN_IF_ERROR(identity);
+  identified_.insert(key);
+  return true;
+}
+
 absl::Status PartFetcher::Fetch(const v1::PeerRequest::Fetch& request) {
   const MutexLock lock(mu_);
   std::vector<v1::Manifest> manifests;
@@ -67,11 +89,13 @@ absl::Status PartFetcher::Fetch(const v1::PeerRequest::Fetch& request) {
     manifests.insert(manifests.end(), ledger.unlisted().begin(), ledger.unlisted().end());
   });
   const Archive& archive = shard_.archive();
+  std::erase_if(identified_, [&](const auto& key) {
+    return std::ranges::count(manifests, key.first, &v1::Manifest::id) == 0;
+  });
   absl::Status status;
   for (const v1::Manifest& manifest : manifests) {
     for (const uint32_t part : archive.PartsHere(manifest)) {
-      ASSIGN_OR_RETURN(const bool here,
-                       archive.fs().Exists(PartPath(archive.Directory(manifest), part)));
+      ASSIGN_OR_RETURN(const bool here, HasPart(manifest, part));
       if (!here) status.Update(FetchPart(manifest, part));
     }
   }

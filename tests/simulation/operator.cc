@@ -78,7 +78,10 @@ void Operator::Restore(Admin& admin) {
   spdlog::info("restoring {}", NameOf(snapshot));
   workload_.restores.push_back({snapshot});
   const absl::Status status = admin.Restore(NameOf(snapshot));
-  workload_.restores.back().succeeded = Succeeded("the restore", status);
+  // After a takeover, the only process that has a part may be down. The end of the run checks that
+  // the snapshot is whole again.
+  const bool out_of_reach = absl::IsDataLoss(status) && cluster_.map().promotions() > 0;
+  workload_.restores.back().succeeded = !out_of_reach && Succeeded("the restore", status);
 }
 
 void Operator::Remove(Admin& admin) {

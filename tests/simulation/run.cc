@@ -155,7 +155,7 @@ class Run {
     Client client = Connect();
     Admin admin(client);
     for (const std::string& name : operator_->snapshots())
-      Require(scheduler_, "finding a snapshot", admin.FindSnapshot(name));
+      Require(scheduler_, "verifying a snapshot", admin.VerifySnapshot(name));
     const std::string digest = Require(scheduler_, "a digest", admin.Digest());
     Require(scheduler_, "the last save", admin.SaveSnapshot("last"));
 

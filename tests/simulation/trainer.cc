@@ -297,8 +297,8 @@ bool Trainer::Recover() {
   };
 
   // The first reads have the client take on the tensors of the latest restore.
-  for (Group& group : shared_) read(group);
-  if (!is_calm() || !EndOpenRound()) return false;
+  if (read(shared_[0]).empty() || read(shared_[1]).empty() || !is_calm() || !EndOpenRound())
+    return false;
   const Cells own = read(own_);
   const std::array weights = {read(shared_[0]), read(shared_[1])};
   if (!is_calm() || weights[0].empty() || weights[1].empty() ||
