@@ -65,8 +65,8 @@ void Node::RunCheckups() {
     const absl::Status probed = runtime_.data.Probe();
     const std::shared_ptr<ShardHost> own = shard_host();
     const absl::Status room = own == nullptr ? absl::OkStatus() : own->shard().CheckRoomForStop();
-    for (Job* job : own == nullptr ? std::vector<Job*>() : own->shard().jobs())
-      job->ReleaseIdleRoom();
+    for (const JobPtr& job : own == nullptr ? std::vector<JobPtr>() : own->shard().jobs())
+      job->pushes().ReleaseIdleRoom();
     // A stop changes the timeout.
     if (stopping_.notified()) return;
     // A save that does not fit fills the disk for a moment, and then deletes what it has written.

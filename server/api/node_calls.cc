@@ -100,7 +100,7 @@ absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& req
   }
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   response.set_self(who.shard_host->index());
-  response.set_horizon(who.shard().job(who.job).horizon());
+  response.set_horizon(who.shard().job(who.job)->Inspect(&JobState::horizon));
   who.shard().ReadLedger([&](const v1::Ledger& ledger) {
     if (ledger.losses().contains(who.job)) *response.mutable_loss() = ledger.losses().at(who.job);
   });
@@ -128,7 +128,7 @@ absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request
                             v1::DescribeResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   response.set_map_version(peers_->map()->version());
-  return who.shard().job(who.job).Describe(request, Patience(call), response);
+  return who.shard().job(who.job)->reads().Describe(request, Patience(call), response);
 }
 
 // A trainer can assign with every step, so only each one's first is logged.
@@ -150,7 +150,7 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
       return;
   }
   const auto name_of = [&](const auto& named) {
-    for (const Entry& entry : who.shard().job(who.job).Entries()) {
+    for (const Entry& entry : who.shard().job(who.job)->Entries()) {
       if (entry.generation == named.generation()) return entry.name();
     }
     return named.name();
@@ -177,7 +177,7 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
   if (const std::shared_ptr<LogShipper> standby = who.shard().shipper())
     RETURN_IF_ERROR(standby->CheckFlowing());
   absl::Status status =
-      who.shard().job(who.job).Push(request, call.route, Patience(call), response);
+      who.shard().job(who.job)->pushes().Push(request, call.route, Patience(call), response);
   if (status.ok()) LogOverwrite(call, request, who);
   if (status.ok()) {
     status = Confirm(call, who, response);
@@ -197,7 +197,8 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
 
 absl::Status Node::Pull(const Call& call, const v1::PullRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  RETURN_IF_ERROR(who.shard().job(who.job).Pull(request, call.route, Patience(call), response));
+  RETURN_IF_ERROR(
+      who.shard().job(who.job)->reads().Pull(request, call.route, Patience(call), response));
   return Confirm(call, who, response);
 }
 
@@ -214,19 +215,23 @@ absl::Status Node::AdmitPipe(const Call& call, const v1::Caller& caller) {
 absl::Status Node::Reserve(const Call& call, const v1::ReserveRequest& request,
                            v1::ReserveResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
-  Job& job = who.shard().job(who.job);
-  if (absl::Status status = job.Reserve(request); !absl::IsResourceExhausted(status)) return status;
+  const JobPtr job = who.shard().job(who.job);
+  if (absl::Status status = job->pushes().Reserve(request); !absl::IsResourceExhausted(status))
+    return status;
   // A cut lets the shards forget the pushes that are whole, as those of trainers that have gone.
   who.shard_host->team_monitor().AskForReview(who.job, {}).IgnoreError();
-  job.ReleaseIdleRoom();
-  return job.Reserve(request);
+  job->pushes().ReleaseIdleRoom();
+  return job->pushes().Reserve(request);
 }
 
 absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& request,
                              v1::HeartbeatResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
+  const JobPtr job = who.shard().job(who.job);
+  Liveness& liveness = job->liveness();
   if (!request.dead().empty()) attendance_.Drop(who.job, request.dead());
-  if (!who.shard().job(who.job).Hear(request)) return absl::OkStatus();
+  if (!(request.dead().empty() ? liveness.Hear(request) : liveness.HearOfDeath(request.dead())))
+    return absl::OkStatus();
   return who.shard_host->team_monitor().Review(who.job, {}, Patience(call));
 }
 
@@ -245,7 +250,7 @@ absl::Status Node::Alter(const Call& call, const v1::AlterRequest& request,
 absl::Status Node::Scan(const Call& call, const v1::ScanRequest& request,
                         v1::ScanResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
-  RETURN_IF_ERROR(who.shard().job(who.job).Scan(request, Patience(call), response));
+  RETURN_IF_ERROR(who.shard().job(who.job)->reads().Scan(request, Patience(call), response));
   v1::Values unused;
   return Confirm(call, who, unused);
 }
@@ -253,7 +258,7 @@ absl::Status Node::Scan(const Call& call, const v1::ScanRequest& request,
 absl::Status Node::ClaimEdits(const Call& call, const v1::ClaimEditsRequest& request,
                               v1::ClaimEditsResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  return who.shard().job(who.job).ClaimEdits(request, Patience(call), response);
+  return who.shard().job(who.job)->ClaimEdits(request, Patience(call), response);
 }
 
 absl::Status Node::Attend(const Call& call, const v1::AttendRequest& request,

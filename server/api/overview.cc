@@ -83,7 +83,8 @@ v1::Overview Node::OwnOverview(bool lists) {
   *overview.mutable_status() = Status(own.get(), "");
   // What a standby replays has been counted by its primary.
   if (own != nullptr && !own->shard().is_standby()) {
-    for (Job* job : own->shard().jobs()) AddJob(own->shard(), *job, lists, *overview.add_jobs());
+    for (const JobPtr& job : own->shard().jobs())
+      AddJob(own->shard(), *job, lists, *overview.add_jobs());
     overview.set_snapshot_failures(own->snapshot_failures());
   }
   const MutexLock lock(mu_);

@@ -16,11 +16,11 @@ constexpr size_t kSpareBatches = 8;
 
 }  // namespace
 
-Capture::Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes,
+Capture::Capture(absl::Span<const JobPtr> jobs, bool with_drafts, size_t queue_bytes,
                  std::optional<SlotSet> only)
     : queue_bytes_(queue_bytes), only_(only) {
-  for (const Job* job : jobs) {
-    *header_.add_jobs() = job->State();
+  for (const JobPtr& job : jobs) {
+    *header_.add_jobs() = job->Export();
     for (const Entry& entry : job->Entries()) {
       if (entry.draft && !with_drafts) continue;
       entry.Save(job->name(), *header_.add_tensors(), gradients_.emplace_back());

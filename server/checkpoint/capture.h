@@ -28,7 +28,7 @@ class Capture final : private PageSink {
  public:
   // Nothing may be changing the jobs. The queue takes `queue_bytes`, plus a page for each writer.
   // Around a resize the tensors can have more than the shard's slots, and `only` these are wanted.
-  Capture(absl::Span<Job* const> jobs, bool with_drafts, size_t queue_bytes,
+  Capture(absl::Span<const JobPtr> jobs, bool with_drafts, size_t queue_bytes,
           std::optional<SlotSet> only = std::nullopt);
   ~Capture() override;
 

@@ -8,6 +8,7 @@
 #include "proto/base/machine.h"
 #include "proto/base/messages.h"
 #include "proto/status_macros.h"
+#include "server/job/importer.h"
 
 namespace paramd {
 
@@ -24,35 +25,12 @@ absl::StatusOr<Entry*> Loader::Prepare(int index, const v1::TensorState& state) 
         absl::StrCat("it holds another ", Quoted(expected.name()), ": ", differences));
   }
   if (entry.tensor == nullptr) {
-    ASSIGN_OR_RETURN(Spec spec, Spec::Create(saved.definition()));
-    ASSIGN_OR_RETURN(std::shared_ptr<Tensor> tensor,
-                     Tensor::Create(std::move(spec), slots_, budget_.Of(wanted_[index]->job()),
-                                    Tensor::Start::kLoaded));
-    entry = Entry(std::move(tensor));
+    ASSIGN_OR_RETURN(entry,
+                     MakeEmptyEntry(saved.definition(), slots_, budget_.Of(wanted_[index]->job())));
+    entry.generation = wanted_[index]->generation();
   }
-  entry.step = std::max(entry.step, saved.step());
-  entry.samples = std::max(entry.samples, saved.samples());
-  if (saved.lost()) entry.tensor->SetLost(true);
-  // A generation is a time in microseconds, and so above every version before it.
-  const uint64_t generation = wanted_[index]->generation();
-  entry.version = saved.generation() == generation ? saved.version() : generation;
-  entry.unsettled = state.unsettled();
-  if (state.blurred()) entry.blurred = entry.version;
-  entry.records.insert(state.records().begin(), state.records().end());
-  if (entry.team != nullptr) entry.team->Merge(state.team());
+  ImportCounters(state, entry);
   return &entry;
-}
-
-absl::Status Loader::LoadBuffered(const Entry& entry, const RecordReader& reader,
-                                  const RecordReader::Record& page, Bytes data) {
-  if (entry.team == nullptr) return reader.Damaged("a buffered gradient is of no round");
-  std::vector<BufferedGradient::Ptr> gradients;
-  const absl::Status status =
-      BufferedGradient::Unpack(*entry.tensor, slots_.held(), page.header.block, data, gradients);
-  if (absl::IsDataLoss(status)) return reader.Damaged(status.message());
-  const MutexLock lock(mu_);
-  for (BufferedGradient::Ptr& gradient : gradients) entry.team->Attach(std::move(gradient));
-  return status;
 }
 
 absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, Matcher match,
@@ -77,8 +55,10 @@ absl::Status Loader::Load(const Source& source, const v1::Manifest::Part* part, 
                          return entry->tensor->Load(reader, page, scratch);
                        // Only its checksum can tell that a page really is one to pass over.
                        RETURN_IF_ERROR(reader.Read(page, scratch));
-                       return entry == nullptr ? absl::OkStatus()
-                                               : LoadBuffered(*entry, reader, page, scratch);
+                       if (entry == nullptr) return absl::OkStatus();
+                       const absl::Status status = ImportGradients(
+                           *entry, page.header.block, scratch, /*unless_whole=*/false, mu_);
+                       return absl::IsDataLoss(status) ? reader.Damaged(status.message()) : status;
                      });
 }
 

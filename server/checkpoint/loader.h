@@ -37,8 +37,6 @@ class Loader {
 
  private:
   absl::StatusOr<Entry*> Prepare(int index, const v1::TensorState& state);
-  absl::Status LoadBuffered(const Entry& entry, const RecordReader& reader,
-                            const RecordReader::Record& page, Bytes data);
 
   const absl::Span<const v1::CatalogEntry* const> wanted_;
   const OwnedSlots& slots_;

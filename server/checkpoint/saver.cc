@@ -7,7 +7,7 @@
 
 namespace paramd {
 
-std::shared_ptr<Capture> Saver::Freeze(absl::Span<Job* const> jobs, bool with_drafts,
+std::shared_ptr<Capture> Saver::Freeze(absl::Span<const JobPtr> jobs, bool with_drafts,
                                        const Extent& extent) const {
   auto capture =
       std::make_shared<Capture>(jobs, with_drafts, options_.save_buffer_bytes,
@@ -43,7 +43,7 @@ absl::StatusOr<v1::PeerResponse> Saver::Run(const v1::PeerRequest::Act& act,
   return response;
 }
 
-void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<Job* const> jobs,
+void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<const JobPtr> jobs,
                   const Extent& extent) {
   Abort();  // A page can be promised to one capture only.
   std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/false, extent);
@@ -75,7 +75,7 @@ void Saver::Abort() {
   result_.Wait();
 }
 
-absl::Status Saver::WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const {
+absl::Status Saver::WriteShutdownFile(absl::Span<const JobPtr> jobs, const Extent& extent) const {
   const std::shared_ptr<Capture> capture = Freeze(jobs, /*with_drafts=*/true, extent);
   capture->header().set_tenure(options_.tenure);
   // The file of the last stop is only a fallback for a crash, so it makes way if that lets this one

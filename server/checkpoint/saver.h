@@ -34,7 +34,7 @@ class Saver {
   ~Saver() { Abort(); }
 
   // Starts the save or the digest that `act` asks for. Nothing may be changing the jobs.
-  void Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<Job* const> jobs,
+  void Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<const JobPtr> jobs,
              const Extent& extent);
 
   // Waits for what the cut with this serial started.
@@ -49,12 +49,12 @@ class Saver {
     return state_bytes + (state_bytes / 128) + (uint64_t{256} << 10);
   }
 
-  absl::Status WriteShutdownFile(absl::Span<Job* const> jobs, const Extent& extent) const;
+  absl::Status WriteShutdownFile(absl::Span<const JobPtr> jobs, const Extent& extent) const;
 
  private:
   using Result = Future<absl::StatusOr<v1::PeerResponse>>;
 
-  std::shared_ptr<Capture> Freeze(absl::Span<Job* const> jobs, bool with_drafts,
+  std::shared_ptr<Capture> Freeze(absl::Span<const JobPtr> jobs, bool with_drafts,
                                   const Extent& extent) const;
   absl::StatusOr<v1::PeerResponse> Run(const v1::PeerRequest::Act& act, Capture& capture) const;
 

@@ -62,6 +62,12 @@ void Entry::Settle(const OpenPush& push, const TensorStep& tensor_step) {
   if (!tensor_step.skipped && !Buffers(push.kind)) SettleVersion();
 }
 
+void Entry::ClearCounters() {
+  static_cast<StepCounters&>(*this) = {.lr = lr};
+  team = Entry(tensor).team;
+  tensor->SetLost(false);
+}
+
 void Entry::Orphan(bool keeps_contributions) {
   unsettled = 0;
   if (team != nullptr) team->Orphan(keeps_contributions, *this);

@@ -39,6 +39,8 @@ struct Entry : StepCounters {
   }
   // Takes on a definition that its own is alterable to. A new mode comes with an empty team.
   absl::Status Alter(const v1::Definition& definition);
+  // Leaves it with the counters, records and team of a new tensor, and the rate that it has.
+  void ClearCounters();
   // For a state that the trainers of the present know nothing of.
   void Orphan(bool keeps_contributions);
 
@@ -81,6 +83,7 @@ class Catalog {
   // Removes and returns the entries for which `drop` holds.
   std::vector<Entry> RemoveIf(absl::FunctionRef<bool(const Entry&)> drop);
 
+  bool empty() const { return by_generation_.empty(); }
   // By name, then by generation.
   std::vector<const Entry*> Sorted() const;
 

@@ -2,58 +2,48 @@
 #define PARAMD_SERVER_JOB_JOBS_H_
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/base/thread_annotations.h"
+#include "proto/base/mutex.h"
 #include "server/job/job.h"
+#include "server/job/job_core.h"
+#include "server/log/change_log.h"
 
 namespace paramd {
 
-// All jobs of a shard. Each lives as long as this does. Thread-safe.
+// All jobs of a shard. A job lasts from its first tensor to its last, and for as long as a call
+// still has it. Thread-safe.
 class Jobs {
  public:
-  explicit Jobs(JobSettings settings) : settings_(std::move(settings)), none_("", settings_) {}
+  using Losses = google::protobuf::Map<std::string, v1::Loss>;
 
-  // A job that does not exist is one without tensors, so asking for it takes no memory.
-  Job& Find(std::string_view name) {
-    const ReaderMutexLock lock(mu_);
-    const auto found = jobs_.find(name);
-    return found == jobs_.end() ? none_ : found->second;
-  }
+  explicit Jobs(JobSettings settings) : settings_(std::move(settings)) {}
+  ~Jobs();
 
-  Job& FindOrAdd(const std::string& name) {
-    const MutexLock lock(mu_);
-    const auto [place, added] = jobs_.try_emplace(name, name, settings_);
-    for (const std::shared_ptr<LogSink>& sink : sinks_) {
-      if (added && !sink->closed()) place->second.Attach(sink);
-    }
-    return place->second;
-  }
-
-  // As Job::Attach, for the jobs to come too. None may be added meanwhile.
-  void Attach(const std::shared_ptr<LogSink>& sink) {
-    for (Job* job : All()) job->Attach(sink);
-    const MutexLock lock(mu_);
-    std::erase_if(sinks_, [](const std::shared_ptr<LogSink>& old) { return old->closed(); });
-    sinks_.push_back(sink);
-  }
-
+  // Never null. For a job that does not exist, it is a new one without a name or tensors, which
+  // answers calls as an empty job would and is then gone.
+  JobPtr Find(std::string_view name) const;
+  JobPtr FindOrAdd(const std::string& name);
   // By name.
-  std::vector<Job*> All() {
-    const ReaderMutexLock lock(mu_);
-    std::vector<Job*> all;
-    all.reserve(jobs_.size());
-    for (auto& [name, job] : jobs_) all.push_back(&job);
-    return all;
-  }
+  std::vector<JobPtr> All() const;
+
+  // Frees the jobs that have neither tensors nor drafts. Every shard and standby does so at the
+  // same change of the ledger, so they agree on which trainers they know.
+  void DropEmpty();
+
+  // These two hold for the jobs to come too. No job may be added during either.
+  void SetLosses(const Losses& losses);
+  void Attach(const std::shared_ptr<LogSink>& sink);
 
  private:
   const JobSettings settings_;
-  Job none_;
-  Mutex mu_;
-  std::map<std::string, Job, std::less<>> jobs_ ABSL_GUARDED_BY(mu_);
+  mutable Mutex mu_;
+  std::map<std::string, JobPtr, std::less<>> jobs_ ABSL_GUARDED_BY(mu_);
+  Losses losses_ ABSL_GUARDED_BY(mu_);
   std::vector<std::shared_ptr<LogSink>> sinks_ ABSL_GUARDED_BY(mu_);
 };
 

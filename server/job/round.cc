@@ -113,6 +113,13 @@ absl::Status BufferedGradient::Unpack(const Tensor& tensor, const SlotSet& slots
               MemoryBudget::Reach::kAny, gradients);
 }
 
+void Round::TakeMomentum() {
+  const auto first = std::ranges::find_if(
+      contributions, [](const Contribution& one) { return one.terms.has_momentum(); });
+  params.momentum =
+      first == contributions.end() ? std::nullopt : std::optional(first->terms.momentum());
+}
+
 Round::Result Round::Apply(uint64_t generation, Tensor& tensor, ChangeLog& log) const {
   if (contributions.empty()) return {};  // All have been abandoned.
   const Spec& spec = tensor.spec();

@@ -86,6 +86,8 @@ struct Round {
 
   // Takes the step, or only measures it, once every contribution is whole.
   Result Apply(uint64_t generation, Tensor& tensor, ChangeLog& log) const;
+  // Sets the momentum in `params`. As with the rate, that of the lowest rank counts.
+  void TakeMomentum();
   bool is_probe() const { return !contributions.empty() && contributions[0].terms.probe(); }
 
   StepParams params;

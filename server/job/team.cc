@@ -20,22 +20,6 @@ uint64_t WholePushes(const Participant& participant) {
 }
 bool IsWhole(const Contribution& contribution) { return contribution.terms.whole(); }
 
-// As with the rate, the lowest rank's counts.
-std::optional<double> MomentumOf(const std::vector<Contribution>& contributions) {
-  for (const Contribution& contribution : contributions) {
-    if (contribution.terms.has_momentum()) return contribution.terms.momentum();
-  }
-  return std::nullopt;
-}
-
-void SaveContribution(const Contribution& contribution, Terms& terms,
-                      std::vector<BufferedGradient::Ptr>* gradients) {
-  terms = contribution.terms;
-  if (gradients != nullptr)
-    gradients->insert(gradients->end(), contribution.gradients.begin(),
-                      contribution.gradients.end());
-}
-
 }  // namespace
 
 bool Team::Begin(const Terms& terms, uint32_t trainers, StepCounters& counters) {
@@ -110,12 +94,12 @@ void Team::Seal(StepCounters& counters) {
   for (const auto& [terms, gradients] : round->contributions) {
     samples += terms.samples();
     if (!lr && terms.has_lr()) lr = terms.lr();
-    // The record of a push that may yet be abandoned waits for Job::KeepRecord.
+    // The record of a push that may yet be abandoned waits for JobState::KeepRecord.
     if (terms.has_record() && terms.whole()) counters.records[terms.rank()] = terms.record();
     steps |= !terms.absent();
   }
   round->params = counters.Next(samples, lr);
-  round->params.momentum = MomentumOf(round->contributions);
+  round->TakeMomentum();
   if (steps && !probes) {
     counters.CountStep(samples);
     counters.BeginVersion();
@@ -167,17 +151,17 @@ void Team::Admit(std::vector<uint64_t>& discarded) {
 // A client ends a push on one shard only once all shards have its data. So the gradient of a
 // trainer that leaves counts if any shard has it whole. If none has, then none has applied the
 // round.
-void Team::EndSealedContributions(const Ruling& ruling, std::vector<uint64_t>& discarded) {
+void Team::EndSealedContributions(const Change& change, std::vector<uint64_t>& discarded) {
   for (const std::shared_ptr<Round>& round : sealed_) {
     for (auto contribution = round->contributions.begin();
          contribution != round->contributions.end();) {
       const uint64_t trainer = contribution->terms.trainer();
-      const bool ends = !IsWhole(*contribution) && ruling.Removes(trainer);
-      if (ends && ruling.abandoned.contains(trainer) && !round->is_probe()) {
+      const bool ends = !IsWhole(*contribution) && change.Removes(trainer);
+      if (ends && change.abandoned.contains(trainer) && !round->is_probe()) {
         discarded.push_back(trainer);
         round->params.samples -= contribution->terms.samples();
         contribution = round->contributions.erase(contribution);
-        round->params.momentum = MomentumOf(round->contributions);
+        round->TakeMomentum();
         continue;
       }
       if (ends) contribution->terms.set_whole(true);
@@ -186,33 +170,40 @@ void Team::EndSealedContributions(const Ruling& ruling, std::vector<uint64_t>& d
   }
 }
 
-std::vector<uint64_t> Team::Follow(const Ruling& ruling, StepCounters& counters) {
+// Every shard runs this at the same cut, with the same participants and contributions. Only the
+// data can differ, so all that depends on it comes from the change, as `unfinished` and
+// `abandoned`.
+std::vector<uint64_t> Team::Apply(const Change& change, StepCounters& counters) {
   std::vector<uint64_t> discarded;
+  // The open round keeps the gradient of a trainer that leaves only if that is whole and counted.
+  // A round that closes short goes on without the gradients that are not whole.
   std::erase_if(open_, [&](const auto& entry) {
     const Terms& terms = entry.second.terms;
-    const bool unfinished = ruling.unfinished.contains(terms.trainer());
-    const bool goes = !terms.orphan() && (ruling.Removes(terms.trainer())
+    const bool unfinished = change.unfinished.contains(terms.trainer());
+    const bool goes = !terms.orphan() && (change.Removes(terms.trainer())
                                               ? unfinished || !terms.admitted()
-                                              : ruling.close && unfinished && terms.admitted());
+                                              : change.close && unfinished && terms.admitted());
     if (goes) discarded.push_back(terms.trainer());
     return goes;
   });
-  EndSealedContributions(ruling, discarded);
+  EndSealedContributions(change, discarded);
+  // Those who stay get their full time again, since they may have been waiting for one who goes.
   const auto was_member = [&](const auto& entry) {
-    return IsMember(entry.second) && ruling.Removes(entry.first);
+    return IsMember(entry.second) && change.Removes(entry.first);
   };
-  if (ruling.admit || std::ranges::any_of(participants_, was_member)) ForgetWait();
+  if (change.admit || std::ranges::any_of(participants_, was_member)) ForgetWait();
   std::erase_if(participants_,
-                [&](const auto& entry) { return ruling.gone.contains(entry.first); });
+                [&](const auto& entry) { return change.gone.contains(entry.first); });
   for (auto& [trainer, participant] : participants_) {
-    if (ruling.paused.contains(trainer)) participant.set_role(Participant::PAUSED);
-    if (ruling.close && mode_.quorum() > 0 && IsMember(participant) && !open_.contains(trainer) &&
+    if (change.paused.contains(trainer)) participant.set_role(Participant::PAUSED);
+    // A quorum has closed the round without this member, whose gradient for it is still to come.
+    if (change.close && mode_.quorum() > 0 && IsMember(participant) && !open_.contains(trainer) &&
         std::ranges::count(discarded, trainer) == 0) {
       participant.set_late(true);
     }
   }
   Recount();
-  if (ruling.admit) Admit(discarded);
+  if (change.admit) Admit(discarded);
   Recount();
   if (!is_sync()) return discarded;
   // With no member left, no trainer waits for the open round, and none has been told that its
@@ -223,8 +214,9 @@ std::vector<uint64_t> Team::Follow(const Ruling& ruling, StepCounters& counters)
       return entry.second.terms.admitted();
     });
   }
+  // The round may have waited only for a member that has gone.
   const auto admitted = [](const auto& entry) { return entry.second.terms.admitted(); };
-  if ((ruling.close || members_to_come_ == 0) && std::ranges::any_of(open_, admitted))
+  if ((change.close || members_to_come_ == 0) && std::ranges::any_of(open_, admitted))
     Seal(counters);
   return discarded;
 }
@@ -337,97 +329,6 @@ absl::Duration Team::Waited(absl::Time now) {
   const bool waits = joining_ > 0 || !Blockers().empty();
   waiting_since_ = waits ? std::min(waiting_since_, now) : absl::InfiniteFuture();
   return waits ? now - waiting_since_ : absl::ZeroDuration();
-}
-
-void Team::Save(v1::TeamState& state, std::vector<BufferedGradient::Ptr>* gradients) const {
-  for (const auto& [trainer, participant] : participants_) *state.add_participants() = participant;
-  for (const auto& [trainer, contribution] : open_)
-    SaveContribution(contribution, *state.add_contributions(), gradients);
-  for (const std::shared_ptr<Round>& round : sealed_) {
-    v1::TeamState::Round& saved = *state.add_sealed();
-    saved.set_step(round->params.step);
-    saved.set_samples_before(round->params.samples_before);
-    if (round->params.lr) saved.set_lr(*round->params.lr);
-    for (const Contribution& contribution : round->contributions)
-      SaveContribution(contribution, *saved.add_contributions(), gradients);
-  }
-}
-
-void Team::Merge(const v1::TeamState& state) {
-  for (const Participant& participant : state.participants())
-    participants_.try_emplace(participant.trainer(), participant);
-  for (const Terms& terms : state.contributions()) open_.try_emplace(terms.trainer(), terms);
-  for (const v1::TeamState::Round& saved : state.sealed()) {
-    // A round of probes comes before the round that has the same step.
-    const std::pair key(saved.step(),
-                        saved.contributions().empty() || !saved.contributions(0).probe());
-    const auto key_of = [](const auto& round) {
-      return std::pair(round->params.step, !round->is_probe());
-    };
-    const auto place = std::ranges::lower_bound(sealed_, key, {}, key_of);
-    if (place != sealed_.end() && key_of(*place) == key) continue;
-    Round& round = **sealed_.insert(place, std::make_shared<Round>());
-    round.params = {.step = saved.step(), .samples_before = saved.samples_before(), .samples = 0};
-    if (saved.has_lr()) round.params.lr = saved.lr();
-    for (const Terms& terms : saved.contributions()) {
-      round.contributions.push_back({terms});
-      round.params.samples += terms.samples();
-    }
-    round.params.momentum = MomentumOf(round.contributions);
-  }
-  Recount();
-}
-
-void Team::Attach(BufferedGradient::Ptr gradient) {
-  if (Contribution* contribution = Find(gradient->push()))
-    contribution->gradients.push_back(std::move(gradient));
-}
-
-void Team::KeepOnly(const Tensor& tensor, const SlotSet& slots) {
-  const Layout& layout = tensor.spec().layout;
-  const auto filter = [&](Contribution& contribution) {
-    for (BufferedGradient::Ptr& gradient : std::exchange(contribution.gradients, {})) {
-      if (layout.is_table()) {
-        // The buffered gradient makes way first, so that the two are not both in memory.
-        const std::vector page(gradient->page().begin(), gradient->page().end());
-        gradient = nullptr;
-        BufferedGradient::Unpack(tensor, slots, 0, page, contribution.gradients).IgnoreError();
-      } else if (slots[BlockSlot(layout.name_hash, gradient->block())]) {
-        contribution.gradients.push_back(std::move(gradient));
-      }
-    }
-  };
-  std::ranges::for_each(open_ | std::views::values, filter);
-  for (const std::shared_ptr<Round>& round : sealed_)
-    std::ranges::for_each(round->contributions, filter);
-}
-
-void Team::Orphan(bool keeps_contributions, StepCounters& counters) {
-  participants_.clear();
-  std::erase_if(
-      open_, [&](const auto& entry) { return !keeps_contributions || entry.second.terms.probe(); });
-  for (auto& [trainer, contribution] : open_) {
-    contribution.terms.set_orphan(true);
-    contribution.terms.set_admitted(false);
-    contribution.terms.set_whole(true);
-  }
-  for (const std::shared_ptr<Round>& round : sealed_) {
-    for (auto& [terms, gradients] : round->contributions) {
-      if (terms.has_record() && !terms.whole()) counters.records[terms.rank()] = terms.record();
-      terms.set_whole(true);
-    }
-  }
-  counters.unsettled = std::ranges::count(sealed_, false, &Round::is_probe);
-  Recount();
-}
-
-void Team::Conform(const v1::TeamState& state, StepCounters& counters) {
-  Orphan(/*keeps_contributions=*/false, counters);
-  for (const Participant& participant : state.participants())
-    (participants_[participant.trainer()] = participant).set_pushing(false);
-  for (const Terms& terms : state.contributions())
-    (open_[terms.trainer()].terms = terms).set_whole(true);
-  Recount();
 }
 
 }  // namespace paramd

@@ -28,24 +28,24 @@ namespace paramd {
 
 using TrainerIds = absl::btree_set<uint64_t>;
 
-// A team change, as it concerns one team.
-struct Ruling {
-  const TrainerIds& gone;
-  const TrainerIds& paused;
-  const TrainerIds& unfinished;
-  const TrainerIds& abandoned;
-  bool admit = false;
-  bool close = false;
-
-  bool Removes(uint64_t trainer) const {
-    return gone.contains(trainer) || paused.contains(trainer);
-  }
-};
-
 // Not thread-safe.
 class Team {
  public:
   using Participant = v1::TeamState::Participant;
+
+  // A v1::TeamChange, as it concerns this team.
+  struct Change {
+    const TrainerIds& gone;
+    const TrainerIds& paused;
+    const TrainerIds& unfinished;
+    const TrainerIds& abandoned;
+    bool admit = false;
+    bool close = false;
+
+    bool Removes(uint64_t trainer) const {
+      return gone.contains(trainer) || paused.contains(trainer);
+    }
+  };
 
   explicit Team(v1::Mode mode) : mode_(std::move(mode)) {}
 
@@ -64,7 +64,7 @@ class Team {
   void Applied(StepCounters& counters);
 
   // Returns the trainers whose gradient it has discarded.
-  std::vector<uint64_t> Follow(const Ruling& ruling, StepCounters& counters);
+  std::vector<uint64_t> Apply(const Change& change, StepCounters& counters);
 
   // Whether the trainer has to wait.
   bool Holds(uint64_t trainer) const;
@@ -103,7 +103,7 @@ class Team {
   Contribution* Find(PushId push);
   void Admit(std::vector<uint64_t>& discarded);
   void Seal(StepCounters& counters);
-  void EndSealedContributions(const Ruling& ruling, std::vector<uint64_t>& discarded);
+  void EndSealedContributions(const Change& change, std::vector<uint64_t>& discarded);
   void FindFloor();
   void Recount();
 

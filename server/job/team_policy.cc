@@ -95,8 +95,8 @@ void ChooseForgotten(const Catalog& catalog, const Trainers& trainers, size_t mo
   for (const auto& [stays, heard, id] : order) team_change.add_forget(id);
 }
 
-v1::TeamChange JudgeTeams(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
-                          const TrainerIds& unfinished, absl::Time now) {
+v1::TeamChange ProposeTeamChange(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
+                                 const TrainerIds& unfinished, absl::Time now) {
   v1::TeamChange team_change;
   TrainerIds paused;
   std::vector<Wait> waits;

@@ -16,8 +16,8 @@ void ChooseForgotten(const Catalog& catalog, const Trainers& trainers, size_t mo
                      v1::TeamChange& team_change);
 
 // Empty if nothing is to change. `gone` are those to be dropped in any case.
-v1::TeamChange JudgeTeams(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
-                          const TrainerIds& unfinished, absl::Time now);
+v1::TeamChange ProposeTeamChange(const Catalog& catalog, const Trainers& trainers, TrainerIds gone,
+                                 const TrainerIds& unfinished, absl::Time now);
 
 }  // namespace paramd
 

@@ -60,22 +60,24 @@ void Trainer::ToProto(v1::TrainerProgress& progress) const {
   progress.set_cut_short(cut_short);
   progress.set_missed(missed);
   if (round.ByteSizeLong() > 0) *progress.mutable_round() = round;
-  if (!push) return;
-  progress.mutable_push()->set_trainers(push->trainers);
-  progress.mutable_push()->set_record(push->record);
-  progress.mutable_push()->set_record_holder(push->record_holder);
-  progress.mutable_push()->set_probe(push->probe);
-  progress.mutable_push()->set_veto(push->veto);
-  progress.mutable_push()->set_kind(push->kind);
-  progress.mutable_push()->set_samples(push->samples);
-  for (const auto& [generation, tensor_step] : push->steps) {
-    v1::TrainerProgress::StepParams& out = *progress.mutable_push()->add_params();
-    SaveStepParams(tensor_step.params, out);
-    out.set_generation(generation);
-    out.set_skipped(tensor_step.skipped);
+  if (push) push->ToProto(*progress.mutable_push());
+}
+
+void OpenPush::ToProto(v1::TrainerProgress::Push& out) const {
+  out.set_trainers(trainers);
+  out.set_record(record);
+  out.set_record_holder(record_holder);
+  out.set_probe(probe);
+  out.set_veto(veto);
+  out.set_kind(kind);
+  out.set_samples(samples);
+  for (const auto& [generation, step] : steps) {
+    v1::TrainerProgress::StepParams& saved = *out.add_params();
+    SaveStepParams(step.params, saved);
+    saved.set_generation(generation);
+    saved.set_skipped(step.skipped);
   }
-  std::ranges::sort(*progress.mutable_push()->mutable_params(), {},
-                    &v1::TrainerProgress::StepParams::generation);
+  std::ranges::sort(*out.mutable_params(), {}, &v1::TrainerProgress::StepParams::generation);
 }
 
 Trainer::Position Trainer::Locate(const v1::PushRequest& request) const {
@@ -124,9 +126,9 @@ void Trainer::Begin(uint64_t sequence, OpenPush opened) {
   outdated = false;
 }
 
-void Trainer::FinishPart(bool last, const v1::Values& reply) {
+void Trainer::FinishPart(bool last, uint64_t more_rows_skipped) {
   ++parts_done;
-  rows_skipped += reply.rows_skipped();
+  rows_skipped += more_rows_skipped;
   if (last) whole = begun;
 }
 

@@ -25,8 +25,10 @@ struct TensorStep {
   bool skipped = false;
 };
 
-// What a shard settles when it begins a push, and keeps for the push's later parts.
+// What a shard decides when it begins a push, and keeps for the push's later parts.
 struct OpenPush {
+  void ToProto(v1::TrainerProgress::Push& out) const;
+
   v1::PushRequest::Kind kind = v1::PushRequest::GRADIENT;
   uint64_t samples = 1;
   std::optional<uint32_t> rank;
@@ -70,7 +72,7 @@ struct Trainer {
   absl::Status CheckOrder(const v1::PushRequest& request) const;
 
   void Begin(uint64_t sequence, OpenPush opened);
-  void FinishPart(bool last, const v1::Values& reply);
+  void FinishPart(bool last, uint64_t more_rows_skipped);
   // Notes that a gradient of the latest push was discarded.
   void Discard(uint64_t generation);
   bool WasDiscarded(uint64_t generation) const;
@@ -102,7 +104,7 @@ struct Trainer {
   bool missed = false;
   v1::RoundReport round;
 
-  // These are not saved.
+  // These are local to the process: no event carries them, and no file has them.
   absl::Time heard = Now();
   // When its latest push began, and what the parts of that have buffered for rounds.
   absl::Time began = absl::InfinitePast();

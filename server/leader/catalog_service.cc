@@ -52,7 +52,7 @@ absl::StatusOr<v1::TensorInfo> CatalogService::Describe(const std::string& job,
   v1::DescribeRequest request;
   request.add_names(name);
   v1::DescribeResponse response;
-  RETURN_IF_ERROR(shard_.job(job).Describe(request, Now(), response));
+  RETURN_IF_ERROR(shard_.job(job)->reads().Describe(request, Now(), response));
   return response.tensors(0);
 }
 

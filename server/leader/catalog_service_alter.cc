@@ -53,7 +53,7 @@ absl::Status CheckRoom(const Renewed& renewed, const v1::PeerResponse& shard) {
                       HumanBytes(needed), HumanBytes(shard.free_bytes())));
 }
 
-absl::Status CheckNoOpenRound(const Renewed& renewed, const Job& job) {
+absl::Status CheckNoOpenRound(const Renewed& renewed, Job& job) {
   for (const Entry& entry : job.Entries()) {
     if (renewed.contains(entry.generation) && entry.team != nullptr &&
         entry.team->has_contributions())
@@ -70,7 +70,7 @@ absl::Status CheckNoOpenPush(const Answers& drained, Job& job) {
   const TrainerIds unfinished = Unfinished(drained);
   if (unfinished.empty()) return absl::OkStatus();
   v1::ShardStatus status;
-  job.DescribeTrainers(status);
+  job.liveness().Describe(status);
   for (const v1::TrainerStatus& trainer : status.trainers()) {
     if (unfinished.contains(trainer.trainer()) && trainer.silent_seconds() < kDeadSeconds)
       return absl::UnavailableError(
@@ -117,8 +117,8 @@ absl::Status CatalogService::Alter(const std::string& job, const v1::AlterReques
       return absl::ResourceExhaustedError(
           absl::StrCat("the catalog would pass ", HumanBytes(kMaxCatalogBytes)));
     const auto decide = [&](const Answers& drained) -> absl::StatusOr<v1::PeerRequest::Act> {
-      RETURN_IF_ERROR(CheckNoOpenRound(renewed, shard_.job(job)));
-      if (!renewed.empty()) RETURN_IF_ERROR(CheckNoOpenPush(drained, shard_.job(job)));
+      RETURN_IF_ERROR(CheckNoOpenRound(renewed, *shard_.job(job)));
+      if (!renewed.empty()) RETURN_IF_ERROR(CheckNoOpenPush(drained, *shard_.job(job)));
       for (const v1::PeerResponse& shard : drained) RETURN_IF_ERROR(CheckRoom(renewed, shard));
       return std::move(act);
     };

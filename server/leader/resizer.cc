@@ -80,10 +80,10 @@ Resizer::Move Resizer::Briefing(bool with_seed) {
     *seed.mutable_ledger() = coordinator_.ledger();
     *seed.mutable_placement() = pool_.map()->placement();
   }
-  for (const Job* job : shard_.jobs()) {
+  for (const JobPtr& job : shard_.jobs()) {
     v1::Event& event = *move.add_events();
     event.set_job(job->name());
-    *event.mutable_state() = job->Summary();
+    *event.mutable_state() = job->replication().Export();
   }
   return move;
 }

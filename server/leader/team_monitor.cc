@@ -13,22 +13,24 @@ constexpr absl::Duration kPatience = absl::Seconds(10);
 
 absl::Status TeamMonitor::Review(const std::string& job, absl::Span<const uint64_t> overdue,
                                  absl::Time deadline, bool in_any_case) {
-  Job& found = shard_.job(job);
+  const JobPtr found = shard_.job(job);
   return coordinator_.Turn("changing the members of a round", deadline, [&] {
     // One cut often serves several callers.
-    const bool needed = in_any_case || found.recounted();
-    if (!needed && found.Judge(overdue, {}).ByteSizeLong() == 0) return absl::OkStatus();
+    const bool needed = in_any_case || found->Inspect(&JobState::recounted);
+    if (!needed && found->liveness().Propose(overdue, {}).ByteSizeLong() == 0)
+      return absl::OkStatus();
     bool in_vain = false;
     const auto decide = [&](const Answers& drained) {
       v1::PeerRequest::Act act;
-      *act.mutable_team_change() = found.Judge(overdue, Unfinished(drained));
+      *act.mutable_team_change() = found->liveness().Propose(overdue, Unfinished(drained));
       in_vain = act.team_change().ByteSizeLong() == 0;
       for (const uint64_t trainer : Abandoned(drained))
         act.mutable_team_change()->add_abandoned(trainer);
-      act.mutable_team_change()->set_number(
-          std::max(coordinator_.NewGeneration(), found.team_change().number() + 1));
-      act.mutable_team_change()->set_horizon(
-          act.team_change().forget().empty() ? found.horizon() : act.team_change().number());
+      act.mutable_team_change()->set_number(std::max(
+          coordinator_.NewGeneration(), found->Inspect(&JobState::team_change).number() + 1));
+      act.mutable_team_change()->set_horizon(act.team_change().forget().empty()
+                                                 ? found->Inspect(&JobState::horizon)
+                                                 : act.team_change().number());
       return act;
     };
     RETURN_IF_ERROR(coordinator_.Cut(job, decide).status());
@@ -61,12 +63,12 @@ void TeamMonitor::Watch(const Notification& halted) {
     failed = false;
     const bool ticked = Now() - asleep >= kTick;
     if (!shard_.AwaitServing(absl::InfinitePast()).ok()) continue;
-    for (Job* job : shard_.jobs()) {
-      if (was_deaf) job->Forgive();
-      const Job::Needs needs = job->Watch(/*judges=*/options_.shard == kLeader);
+    for (const JobPtr& job : shard_.jobs()) {
+      if (was_deaf) job->liveness().Forgive();
+      const Liveness::Needs needs = job->liveness().Watch();
       watching |= needs.watching;
       // A trainer often loads many tensors in a row. To wait for the next tick gives them one cut.
-      const bool evens = options_.shard == kLeader && job->recounted();
+      const bool evens = options_.shard == kLeader && job->Inspect(&JobState::recounted);
       watching |= evens;
       if (!needs.team_change && needs.overdue.empty() && !(evens && ticked)) continue;
       failed |= !(options_.shard == kLeader ? Review(job->name(), needs.overdue, Now() + kPatience)

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/numeric/int128.h"
 #include "proto/base/messages.h"
+#include "server/job/importer.h"
 
 namespace paramd {
 namespace {
@@ -39,7 +40,7 @@ Entry Stamped(const v1::CatalogEntry& wanted, uint32_t shard, Entry entry) {
 
 absl::StatusOr<bool> CatalogReconciler::Update(const v1::CatalogEntry& wanted) {
   absl::StatusOr<bool> found;
-  jobs_.FindOrAdd(wanted.job()).EditCatalog([&](Catalog& catalog) {
+  jobs_.FindOrAdd(wanted.job())->EditCatalog([&](Catalog& catalog) {
     bool changed = false;
     found = catalog.Update(wanted.definition(), Stamped(wanted, options_.shard, {}), changed);
     return changed;
@@ -49,7 +50,7 @@ absl::StatusOr<bool> CatalogReconciler::Update(const v1::CatalogEntry& wanted) {
 }
 
 void CatalogReconciler::Install(const v1::CatalogEntry& wanted, Entry entry) {
-  jobs_.FindOrAdd(wanted.job()).EditCatalog([&](Catalog& catalog) {
+  jobs_.FindOrAdd(wanted.job())->EditCatalog([&](Catalog& catalog) {
     catalog.Add(Stamped(wanted, options_.shard, std::move(entry)));
     return true;
   });
@@ -58,7 +59,7 @@ void CatalogReconciler::Install(const v1::CatalogEntry& wanted, Entry entry) {
 
 void CatalogReconciler::Drop(const std::string& job, absl::FunctionRef<bool(const Entry&)> drop) {
   std::vector<Entry> dropped;  // Freed outside the job's lock.
-  jobs_.Find(job).EditCatalog([&](Catalog& catalog) {
+  jobs_.Find(job)->EditCatalog([&](Catalog& catalog) {
     dropped = catalog.RemoveIf(drop);
     return !dropped.empty();
   });
@@ -76,7 +77,7 @@ absl::Status CatalogReconciler::Recover(const v1::Ledger& ledger,
   if (recovered.fell_back || (starting_ && !recovered.resumed)) crashed_.merge(recovered.accounts);
   if (starting_) {
     for (const v1::JobState& job : recovered.jobs)
-      jobs_.FindOrAdd(job.job()).Resume(job, recovered.resumed);
+      jobs_.FindOrAdd(job.job())->Resume(job, recovered.resumed);
   }
   starting_ = false;
   return absl::OkStatus();
@@ -89,7 +90,7 @@ absl::Status CatalogReconciler::Match(const v1::Ledger& ledger, const Entries& d
   for (const v1::CatalogEntry& draft : drafts) origins.insert(draft.origin());
   const MemoryBudget::Recycling recycling(budget_);
   // The old state goes before the new one comes, so a restore needs no memory for both.
-  for (const Job* job : jobs_.All()) {
+  for (const JobPtr& job : jobs_.All()) {
     Drop(job->name(), [&](const Entry& entry) { return !origins.contains(entry.origin); });
   }
   std::vector<const v1::CatalogEntry*> missing;
@@ -100,7 +101,7 @@ absl::Status CatalogReconciler::Match(const v1::Ledger& ledger, const Entries& d
   for (const v1::CatalogEntry& draft : drafts) {
     if (starting_) missing.push_back(&draft);
   }
-  for (const auto& [job, loss] : ledger.losses()) jobs_.FindOrAdd(job).SetLoss(loss);
+  jobs_.SetLosses(ledger.losses());
   return Recover(ledger, missing);
 }
 
@@ -134,7 +135,7 @@ absl::Status CatalogReconciler::MatchDrafts(const Entries& drafts, v1::PeerRespo
       RETURN_IF_ERROR(CheckRoomForRounds(*tensor));
       Install(draft, Entry(std::move(tensor)));
     }
-    jobs_.Find(draft.job()).EditCatalog([&](Catalog& catalog) {
+    jobs_.Find(draft.job())->EditCatalog([&](Catalog& catalog) {
       if (catalog.Find(draft.generation())->tensor->lost())
         response.add_incomplete(draft.generation());
       return false;
@@ -145,7 +146,7 @@ absl::Status CatalogReconciler::MatchDrafts(const Entries& drafts, v1::PeerRespo
 
 void CatalogReconciler::StartEmpty(const v1::Ledger& ledger) {
   starting_ = false;
-  for (const auto& [job, loss] : ledger.losses()) jobs_.FindOrAdd(job).SetLoss(loss);
+  jobs_.SetLosses(ledger.losses());
 }
 
 absl::Status CatalogReconciler::AddEmpty(const std::string& job, const v1::StreamHeader& state,
@@ -163,19 +164,17 @@ absl::Status CatalogReconciler::AddEmpty(const std::string& job, const v1::Strea
     if (published.contains(wanted.generation())) wanted = *published[wanted.generation()];
     ASSIGN_OR_RETURN(const bool held, Update(wanted));
     if (held) continue;
-    ASSIGN_OR_RETURN(Spec spec, Spec::Create(wanted.definition()));
-    ASSIGN_OR_RETURN(
-        std::shared_ptr<Tensor> tensor,
-        Tensor::Create(std::move(spec), owned_slots_, budget_.Of(job), Tensor::Start::kLoaded));
-    RETURN_IF_ERROR(tensor->FinishLoad(1));
-    Install(wanted, Entry(std::move(tensor)));
+    ASSIGN_OR_RETURN(Entry entry,
+                     MakeEmptyEntry(wanted.definition(), owned_slots_, budget_.Of(job)));
+    RETURN_IF_ERROR(entry.tensor->FinishLoad(1));
+    Install(wanted, std::move(entry));
   }
   return absl::OkStatus();
 }
 
 absl::Status CatalogReconciler::CheckRoom(const SlotSet& slots) const {
   uint64_t total = 0;
-  for (const Job* job : slots.any() ? jobs_.All() : std::vector<Job*>()) {
+  for (const JobPtr& job : slots.any() ? jobs_.All() : std::vector<JobPtr>()) {
     uint64_t bytes = 0;
     for (const Entry& entry : job->Entries())
       bytes += Tensor::BytesNeeded(entry.tensor->spec(), slots, /*rows=*/0);
@@ -188,7 +187,7 @@ absl::Status CatalogReconciler::CheckRoom(const SlotSet& slots) const {
 }
 
 absl::Status CatalogReconciler::Widen() {
-  for (const Job* job : jobs_.All()) {
+  for (const JobPtr& job : jobs_.All()) {
     for (const Entry& entry : job->Entries()) RETURN_IF_ERROR(entry.tensor->Widen());
   }
   return absl::OkStatus();
@@ -217,7 +216,7 @@ absl::Status CatalogReconciler::CheckRoom(const v1::PeerRequest::Verify& restore
     needed += Tensor::BookkeepingBytes(spec);
   }
   uint64_t freed = 0;
-  for (const Entry& entry : jobs_.Find(restore.manifest().job()).Entries()) {
+  for (const Entry& entry : jobs_.Find(restore.manifest().job())->Entries()) {
     const bool dropped =
         restore.keeps_others() ? tensors.contains(entry.name()) : entry.name().starts_with(prefix);
     if (dropped) freed += entry.tensor->bytes() + Tensor::BookkeepingBytes(entry.tensor->spec());

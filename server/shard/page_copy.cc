@@ -2,15 +2,15 @@
 
 namespace paramd {
 
-void SendPages(absl::Span<Job* const> jobs, LogShipper& shipper, Progress& progress) {
+void SendPages(absl::Span<const JobPtr> jobs, LogShipper& shipper, Progress& progress) {
   struct Copy {
-    Job* job;
-    Job::PageCursor cursor;
+    JobPtr job;
+    Replication::PageCursor cursor;
     uint64_t bytes_left;
   };
   std::vector<Copy> copies;
   uint64_t total = 0;
-  for (Job* job : jobs) {
+  for (const JobPtr& job : jobs) {
     for (const Entry& entry : job->Entries()) {
       copies.push_back({job, {entry.name(), entry.origin}, entry.tensor->bytes()});
       total += copies.back().bytes_left;
@@ -18,7 +18,7 @@ void SendPages(absl::Span<Job* const> jobs, LogShipper& shipper, Progress& progr
   }
   Progress::Scope work(progress, total, /*interruptible=*/false);
   for (auto& [job, cursor, bytes_left] : copies) {
-    while (!shipper.closed() && job->SendPage(shipper, cursor)) {
+    while (!shipper.closed() && job->replication().SendPage(shipper, cursor)) {
       const uint64_t bytes = std::min(bytes_left, std::exchange(cursor.position.bytes, 0));
       bytes_left -= bytes;
       work.on_bytes()(bytes).IgnoreError();

@@ -9,7 +9,7 @@
 namespace paramd {
 
 // Copies the stored pages of the jobs, while training goes on.
-void SendPages(absl::Span<Job* const> jobs, LogShipper& shipper, Progress& progress);
+void SendPages(absl::Span<const JobPtr> jobs, LogShipper& shipper, Progress& progress);
 
 }  // namespace paramd
 

@@ -152,12 +152,12 @@ v1::ShardStatus Shard::Status(const std::string& job) {
   status.set_memory_limit_bytes(budget_.limit());
   status.set_work_done(progress_.done());
   status.set_work_total(progress_.total());
-  for (const Entry& entry : jobs_.Find(job).Entries()) {
+  for (const Entry& entry : jobs_.Find(job)->Entries()) {
     if (entry.draft) continue;
     status.set_tensors(status.tensors() + 1);
     if (entry.tensor->lost()) status.add_lost(entry.name());
   }
-  jobs_.Find(job).DescribeTrainers(status);
+  jobs_.Find(job)->liveness().Describe(status);
   {
     const ReaderMutexLock lock(mu_);
     status.set_state(state_);
@@ -291,10 +291,10 @@ absl::Status Shard::Report(const Request::Report& report, v1::PeerResponse& resp
     if (report.brief()) return absl::OkStatus();
     snapshot_bytes = BytesPerShard(ledger_);
   }
-  for (const Job* job : jobs_.All()) {
+  for (const JobPtr& job : jobs_.All()) {
     v1::JobState& state = *response.add_jobs();
     state.set_job(job->name());
-    state.set_changes(job->changes());
+    state.set_changes(job->Inspect(&JobState::changes));
   }
   // A disk that does not answer is no reason to prune.
   const absl::StatusOr<uint64_t> free = runtime_.data.Hurried(kGlance).FreeBytes(options_.data_dir);
@@ -344,38 +344,39 @@ absl::Status Shard::Adopt(const Request::Adopt& adopt, v1::PeerResponse& respons
     LogDiskError("cannot tidy the shutdown file", recovery_.DropUsedShutdownFile(ledger));
   }
   for (const v1::JobState& job : adopt.team_changes())
-    jobs_.Find(job.job()).Follow(job.team_change());
-  for (const Job* job : adopt.has_ledger() ? jobs_.All() : std::vector<Job*>()) {
+    jobs_.Find(job.job())->cuts().ChangeTeams(job.team_change());
+  for (const JobPtr& job : adopt.has_ledger() ? jobs_.All() : std::vector<JobPtr>()) {
     v1::JobState& state = *response.add_jobs();
     state.set_job(job->name());
-    *state.mutable_team_change() = job->team_change();
+    *state.mutable_team_change() = job->Inspect(&JobState::team_change);
   }
   const absl::Status drafted = reconciler_.MatchDrafts(adopt.drafts(), response);
+  jobs_.DropEmpty();
   // A draft that does not fit is its creator's problem, and must not undo a decision.
   return adopt.has_ledger() ? absl::OkStatus() : drafted;
 }
 
 void Shard::Hold(const Request::Hold& hold, v1::PeerResponse& response) {
   held_since_ = Now();
-  held_ = hold.job().empty() ? jobs_.All() : std::vector{&jobs_.FindOrAdd(hold.job())};
-  for (Job* job : held_) {
-    job->Hold();
-    *response.add_jobs() = job->State();
+  held_ = hold.job().empty() ? jobs_.All() : std::vector{jobs_.FindOrAdd(hold.job())};
+  for (const JobPtr& job : held_) {
+    job->cuts().Hold();
+    *response.add_jobs() = job->Export();
   }
 }
 
 absl::Status Shard::Drain(const Request::Drain& drain, v1::PeerResponse& response) {
   SetPrepared(Now());
-  for (Job* job : held_) {
+  for (const JobPtr& job : held_) {
     const auto found = std::ranges::find(drain.jobs(), job->name(), &v1::JobState::job);
     const v1::JobState& elsewhere =
         found == drain.jobs().end() ? v1::JobState::default_instance() : *found;
     if (state_ == State::JOINING && reconciler_.crashed().contains(job->name()))
-      job->SkipTo(elsewhere);
-    RETURN_IF_ERROR(job->Drain(elsewhere, /*finish=*/!drain.rejoin()));
+      job->cuts().SkipTo(elsewhere);
+    RETURN_IF_ERROR(job->cuts().Drain(elsewhere, /*finish=*/!drain.rejoin()));
     response.set_free_bytes(budget_.Of(job->name()).free_bytes());
-    if (job->recounted()) response.add_recounted(job->name());
-    *response.add_jobs() = job->State();
+    if (job->Inspect(&JobState::recounted)) response.add_recounted(job->name());
+    *response.add_jobs() = job->Export();
     for (const Entry& entry : job->Entries()) {
       if (entry.draft) continue;
       v1::TensorState& state = *response.add_tensors();
@@ -407,7 +408,7 @@ absl::Status Shard::StartServing() {
 
 void Shard::TakeCounts(const v1::TensorState& counts, bool crashed) {
   Log([&](v1::Event& event) { *event.mutable_counts() = counts; });
-  jobs_.Find(counts.job()).EditCatalog([&](Catalog& catalog) {
+  jobs_.Find(counts.job())->EditCatalog([&](Catalog& catalog) {
     const absl::StatusOr<Entry*> found = catalog.Find(counts.info().definition().name(), 0);
     if (!found.ok()) return false;
     Entry& entry = **found;
@@ -430,9 +431,9 @@ absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
   }
   for (const v1::TensorState& counts : act.counts())
     TakeCounts(counts, crashed.contains(counts.job()));
-  for (Job* job : held_) {
-    job->Follow(act.team_change());
-    job->StepRounds();
+  for (const JobPtr& job : held_) {
+    job->cuts().ChangeTeams(act.team_change());
+    job->rounds().StepAll();
   }
   if (const std::shared_ptr<LogShipper> standby = shipper();
       act.digest() && standby != nullptr && standby->required() && !held_.empty()) {
@@ -444,9 +445,9 @@ absl::Status Shard::Act(const Request::Act& act, v1::PeerResponse& response) {
   if (act.has_save() || act.digest())
     saver_.Start(serial_, act, held_, Extent(owned_slots_.served()));
   if (act.serve()) RETURN_IF_ERROR(StartServing());
-  for (Job* job : std::exchange(held_, {})) {
-    if (act.serve()) job->Forgive();
-    job->Release(act.drained());
+  for (const JobPtr& job : std::exchange(held_, {})) {
+    if (act.serve()) job->liveness().Forgive();
+    job->cuts().Release(act.drained());
   }
   if (act.serve()) wakeup_.Wake();
   SetPrepared(absl::InfiniteFuture());
@@ -478,7 +479,7 @@ void Shard::Interrupt() {
   progress_.Interrupt();
   wakeup_.Wake();
   saver_.Abort();
-  for (Job* job : jobs_.All()) job->Stop();
+  for (const JobPtr& job : jobs_.All()) job->cuts().Stop();
 }
 
 void Shard::Retire() {

@@ -65,8 +65,8 @@ class Shard {
   bool AwaitNeedForLeader() const;
   bool NeedsRejoin() const;
 
-  Job& job(std::string_view name) { return jobs_.Find(name); }
-  std::vector<Job*> jobs() { return jobs_.All(); }
+  JobPtr job(std::string_view name) { return jobs_.Find(name); }
+  std::vector<JobPtr> jobs() { return jobs_.All(); }
   // Rings when a team may need a team change.
   Wakeup& wakeup() { return wakeup_; }
   Problems& problems() { return runtime_.problems; }
@@ -174,7 +174,7 @@ class Shard {
   Mutex control_ ABSL_ACQUIRED_BEFORE(mu_);
   CatalogReconciler reconciler_ ABSL_GUARDED_BY(control_);
   // The jobs of the latest cut.
-  std::vector<Job*> held_ ABSL_GUARDED_BY(control_);
+  std::vector<JobPtr> held_ ABSL_GUARDED_BY(control_);
   Request::RequestCase last_step_ ABSL_GUARDED_BY(control_) = Request::REQUEST_NOT_SET;
   absl::Time held_since_ ABSL_GUARDED_BY(control_);
   bool has_served_ ABSL_GUARDED_BY(control_) = false;

@@ -77,7 +77,7 @@ bool Shard::HandOver() {
 
 void Shard::Promote() {
   // The last primary may have shown a reader some of a push that this copy will never get.
-  for (Job* job : jobs_.All()) job->BlurVersions();
+  for (const JobPtr& job : jobs_.All()) job->BlurVersions();
   const MutexLock lock(mu_);
   whole_ = true;
   standby_ = false;
@@ -129,7 +129,7 @@ absl::Status Shard::Place(const v1::Placement& placement) {
   placement_ = placement;
   complete_ = false;
   owned_slots_.Set(served, served, placement.epoch());
-  for (Job* job : changed ? jobs_.All() : std::vector<Job*>()) job->FollowOwnedSlots();
+  for (const JobPtr& job : changed ? jobs_.All() : std::vector<JobPtr>()) job->KeepOwnedSlots();
   if (served != held) collector_.Start(jobs_.All());
   return absl::OkStatus();
 }
@@ -161,7 +161,7 @@ absl::Status Shard::ReplayLocked(const v1::Event& event) {
     case v1::Event::kDigest: {
       Request::Act act;
       act.set_digest(true);
-      saver_.Start(event.digest().serial(), act, {&jobs_.Find(event.digest().job())},
+      saver_.Start(event.digest().serial(), act, {jobs_.Find(event.digest().job())},
                    Extent(owned_slots_.served()));
       return absl::OkStatus();
     }
@@ -173,7 +173,7 @@ absl::Status Shard::ReplayLocked(const v1::Event& event) {
       if (missed_drafts_.contains(event.write().generation()))
         return absl::ResourceExhaustedError("the standby has no room for a new tensor");
   }
-  return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/true);
+  return jobs_.Find(event.job())->replication().Replay(event, /*may_overdraw=*/true);
 }
 
 absl::Status Shard::Replay(const v1::Event& event) {
@@ -189,7 +189,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
   if (migration() != nullptr || (move.events().empty() && NeedsRejoin()))
     return absl::UnavailableError("the shard has to rejoin its cluster first");
   if (!IsUsable(move.target())) return absl::InvalidArgumentError("there is no target");
-  for (const Job* job : jobs_.All()) {
+  for (const JobPtr& job : jobs_.All()) {
     for (const Entry& entry : job->Entries()) {
       if (!entry.draft && entry.tensor->lost()) return entry.tensor->spec().LostError();
     }
@@ -201,7 +201,7 @@ absl::Status Shard::Expect(const Request::Move& move) {
     if (const std::shared_ptr<LogShipper> standby = shipper();
         standby != nullptr && event.has_page())
       standby->AwaitLull();
-    return jobs_.Find(event.job()).Replay(event, /*may_overdraw=*/false);
+    return jobs_.Find(event.job())->replication().Replay(event, /*may_overdraw=*/false);
   };
   {
     const MutexLock lock(mu_);
@@ -216,7 +216,7 @@ absl::Status Shard::MoveLocked(const Request::Move& move, SlotMigration& present
       present.Start(jobs_, peers_, progress_);
       return absl::OkStatus();
     case Request::Move::CLOSE:
-      for (Job* job : jobs_.All()) job->CutShort(move.unfinished());
+      for (const JobPtr& job : jobs_.All()) job->cuts().CutShort(move.unfinished());
       return absl::OkStatus();
     case Request::Move::BRIEF:
       for (const v1::Event& event : move.events()) RETURN_IF_ERROR(ReplayLocked(event));

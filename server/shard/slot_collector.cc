@@ -4,10 +4,10 @@
 
 namespace paramd {
 
-void SlotCollector::Start(absl::Span<Job* const> jobs) {
+void SlotCollector::Start(absl::Span<const JobPtr> jobs) {
   Await(/*hurry=*/true);
   std::vector<std::weak_ptr<Tensor>> tensors;
-  for (const Job* job : jobs) {
+  for (const JobPtr& job : jobs) {
     for (const Entry& entry : job->Entries()) tensors.push_back(entry.tensor);
   }
   done_ = hurried_ = false;

@@ -13,7 +13,7 @@ namespace paramd {
 class SlotCollector {
  public:
   // No two calls at once.
-  void Start(absl::Span<Job* const> jobs);
+  void Start(absl::Span<const JobPtr> jobs);
   // Whether the tensors have nothing but what is held.
   bool done() const { return done_; }
   void Await(bool hurry);

@@ -48,10 +48,10 @@ absl::Status SlotMigration::Await() {
   return Flush(absl::InfiniteFuture());
 }
 
-absl::Status SlotMigration::HandOver(absl::Span<Job* const> jobs) {
+absl::Status SlotMigration::HandOver(absl::Span<const JobPtr> jobs) {
   RETURN_IF_ERROR(Await());
   for (const auto& [shard, outflow] : outflows_) {
-    for (Job* job : jobs) job->SendOpenRounds(*outflow.shipper);
+    for (const JobPtr& job : jobs) job->replication().SendOpenRounds(*outflow.shipper);
     v1::Event confirm;
     confirm.set_confirm(true);
     outflow.shipper->Append(std::move(confirm));

@@ -27,7 +27,7 @@ class SlotMigration {
   // Waits until the other shards have the stored pages.
   absl::Status Await();
   // With the jobs closed: waits until those shards, and their standbys, have everything.
-  absl::Status HandOver(absl::Span<Job* const> jobs);
+  absl::Status HandOver(absl::Span<const JobPtr> jobs);
 
   absl::Status Take(uint32_t sender, const v1::PeerRequest::LogBatch& batch,
                     v1::PeerResponse& response);

@@ -48,17 +48,17 @@ void LoadStream(const Source& source) {
            .ok())
     return;
   const JobSettings settings{.budget = &budget};
-  Job job("job", settings);
-  for (const v1::JobState& state : loader.jobs()) job.Resume(state, /*exact=*/true);
-  job.EditCatalog([&](Catalog& catalog) {
+  const auto job = std::make_shared<Job>("job", settings);
+  for (const v1::JobState& state : loader.jobs()) job->Resume(state, /*exact=*/true);
+  job->EditCatalog([&](Catalog& catalog) {
     for (Entry& entry : loader.Finish().value_or(std::vector<Entry>())) {
       entry.generation = ++next;
       catalog.Add(std::move(entry));
     }
     return true;
   });
-  job.StepRounds();
-  Capture capture({&job}, true, size_t{1} << 20);
+  job->rounds().StepAll();
+  Capture capture({job}, true, size_t{1} << 20);
   CHECK_OK(DigestPages(capture, [](uint64_t /*bytes*/) { return absl::OkStatus(); }));
 }
 

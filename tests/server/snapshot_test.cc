@@ -20,14 +20,14 @@ TEST(Capture, MakesWritersWaitAtItsBoundAndSavesTheirPagesAsTheyWere) {
   const std::shared_ptr<Tensor> tensor =
       Must(Tensor::Create(spec, OwnedSlots::Whole(), budget, Tensor::Start::kFresh));
   const JobSettings settings{.budget = &budget};
-  Job job("job", settings);
-  job.EditCatalog([&](Catalog& catalog) {
+  const auto job = std::make_shared<Job>("job", settings);
+  job->EditCatalog([&](Catalog& catalog) {
     Entry entry(tensor);
     entry.generation = 1;
     catalog.Add(std::move(entry));
     return true;
   });
-  Capture capture({&job}, false, kQueueBlocks * kBlockBytes);
+  Capture capture({job}, false, kQueueBlocks * kBlockBytes);
 
   std::atomic<int> written = 0;
   const std::jthread writer([&] {

@@ -37,6 +37,8 @@ pid_t StartSeed(uint64_t seed, const Settings& settings, Totals& totals) {
   const pid_t child = fork();
   if (child != 0) return child;
   alarm(kMostSeconds);
+  // A crash must not take the end of the log with it.
+  (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const absl::Status status = RunSeed(seed, settings.log, totals);
   if (!status.ok()) absl::PrintF("seed %d: %s\n", seed, status.message());
   (void)std::fflush(stdout);

@@ -62,8 +62,11 @@ class Run {
 
   void Go(Totals& totals) {
     const ClusterPlan& plan = cluster_.plan();
+    const v1::Mode& mode = workload_.mode;
     spdlog::warn("{} shards, a pool of {}, timeout {}, mode {}", plan.shards, plan.pool,
-                 absl::FormatDuration(workload_.timeout), workload_.mode.ShortDebugString());
+                 absl::FormatDuration(workload_.timeout),
+                 absl::StrCat(v1::Mode::Kind_Name(mode.kind()), ", staleness ", mode.staleness(),
+                              ", quorum ", mode.quorum()));
     Prepare();
     for (uint32_t rank = scheduler_.OneOf({1, 2, 2, 3}); rank-- > 0;) AddTrainer(rank);
     operator_.emplace(cluster_, workload_, trainers_);
@@ -159,7 +162,8 @@ class Run {
     const std::string digest = Require(scheduler_, "a digest", admin.Digest());
     Require(scheduler_, "the last save", admin.SaveSnapshot("last"));
 
-    if (cluster_.plan().pool > 0 && scheduler_.Chance(0.5)) {
+    // A side job may be left with a tensor that is lost, and that refuses a resize.
+    if (cluster_.plan().pool > 0 && !cluster_.may_have_lost() && scheduler_.Chance(0.5)) {
       Require(scheduler_, "the last resize",
               admin.Resize(1 + scheduler_.Below(cluster_.plan().pool)));
     } else {

@@ -106,7 +106,8 @@ void Trainer::Train() {
     if (!open)
       Resolve(*group, was_dropped(group->tensors.shapes()[0].name) ? Outcome::kRefused : outcome);
   }
-  if (weights.ok()) Observe(*read, *weights);
+  // A PushPull that is whole leaves it to the next call to tell of a loss.
+  if (weights.ok() && !cluster_.may_have_lost()) Observe(*read, *weights);
 }
 
 void Trainer::Edit() {

@@ -1,16 +1,6 @@
-// Edits of synchronous weights between two rounds.
-//
-// Ranks that run one program each make the same edit, such as a decay, to their own copy of a
-// weight. It must reach the cluster once. If one rank assigned it while another was still reading
-// the round's weights, that one would read the edit, and then make it a second time.
-
-#include <algorithm>
-#include <optional>
-#include <vector>
+#include "server/job/edit_claims.h"
 
 #include "absl/strings/str_cat.h"
-#include "proto/limits.h"
-#include "server/job/job.h"
 
 namespace paramd {
 namespace {
@@ -58,39 +48,42 @@ std::optional<std::vector<uint64_t>> Arbitrate(const Trainers& trainers, const T
 
 }  // namespace
 
-absl::Status Job::ClaimEdits(const v1::ClaimEditsRequest& request, absl::Time deadline,
-                             v1::ClaimEditsResponse& response) {
+absl::Status ClaimEdits(JobCore& core, const v1::ClaimEditsRequest& request, absl::Time deadline,
+                        v1::ClaimEditsResponse& response) {
   if (request.generations_size() > kMaxTensors)
     return absl::InvalidArgumentError(
         absl::StrCat("a claim names ", kMaxTensors, " tensors at most"));
-  const MutexLock lock(mu_);
+  const MutexLock lock(core.mu);
+  JobState& state = core.state;
+  Trainers& trainers = state.trainers();
   // Null unless the trainer is a member.
-  const auto find_team = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> const Team* {
-    const Entry* entry = catalog_.Find(request.round_of());
-    const bool member = entry != nullptr && entry->team != nullptr &&
-                        entry->team->HasMember(request.trainer()) &&
-                        trainers_.contains(request.trainer());
-    return member ? entry->team.get() : nullptr;
+  const auto find_team = [&]() -> const Team* {
+    const Team* team = state.FindTeam(request.round_of());
+    return team != nullptr && team->HasMember(request.trainer()) &&
+                   trainers.contains(request.trainer())
+               ? team
+               : nullptr;
   };
   if (find_team() == nullptr) return absl::OkStatus();
   std::vector<uint64_t> wanted(request.generations().begin(), request.generations().end());
   std::ranges::sort(wanted);
-  Trainer& trainer = trainers_[request.trainer()];
+  Trainer& trainer = trainers[request.trainer()];
   trainer.finished = std::max(trainer.finished, request.finished());
   trainer.edits = {request.occasion(), request.rank(), request.finished(), std::move(wanted)};
-  const auto settled = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+
+  const auto is_decided = [&] {
     const Team* team = find_team();
-    return team == nullptr || Arbitrate(trainers_, *team, request.trainer()).has_value();
+    return team == nullptr || Arbitrate(trainers, *team, request.trainer()).has_value();
   };
-  if (!AwaitGate(settled, deadline).ok())
+  if (!core.gate.Await(is_decided, deadline).ok())
     return absl::UnavailableError("an edit waits for other trainers to read or assign the weights");
   const Team* team = find_team();
   if (team == nullptr) return absl::OkStatus();
   std::vector<uint64_t> granted =
-      Arbitrate(trainers_, *team, request.trainer()).value_or(std::vector<uint64_t>());
+      Arbitrate(trainers, *team, request.trainer()).value_or(std::vector<uint64_t>());
   response.set_member(true);
   response.mutable_granted()->Assign(granted.begin(), granted.end());
-  trainers_[request.trainer()].edits.granted = std::move(granted);
+  trainers[request.trainer()].edits.granted = std::move(granted);
   return absl::OkStatus();
 }
 
