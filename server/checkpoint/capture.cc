@@ -24,11 +24,15 @@ Capture::Capture(absl::Span<const JobPtr> jobs, bool with_drafts, size_t queue_b
     for (const Entry& entry : job->Entries()) {
       if (entry.draft && !with_drafts) continue;
       entry.Save(job->name(), *header_.add_tensors(), gradients_.emplace_back());
-      for (Pages& unit : entry.tensor->units()) bytes_ += unit.Freeze(*this, tensors_.size());
       for (const BufferedGradient::Ptr& gradient : gradients_.back())
         bytes_ += gradient->page().size();
       tensors_.push_back(entry.tensor);
     }
+  }
+  // The list has to be whole first. No push runs now, but the slot collector may, and a page that
+  // it changes comes to Take at once.
+  for (uint32_t index = 0; index < tensors_.size(); ++index) {
+    for (Pages& unit : tensors_[index]->units()) bytes_ += unit.Freeze(*this, index);
   }
 }
 
