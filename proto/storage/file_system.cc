@@ -13,9 +13,23 @@ Path Parent(const Path& path) { return path.has_parent_path() ? path.parent_path
 
 }  // namespace
 
+absl::StatusOr<bool> FileSystem::IsEmpty(const Path& path) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, List(path));
+  return names.empty();
+}
+
 absl::Status MakeDirectories(FileSystem& fs, const Path& path) {
   ASSIGN_OR_RETURN(const bool exists, fs.Exists(path));
-  if (exists) return absl::OkStatus();
+  if (exists) {
+    // An earlier call may have made it, and then failed or died before its name was durable.
+    // Nothing has been put in such a directory. One that a user has made can be in a place that
+    // takes no sync.
+    const absl::StatusOr<bool> empty = fs.IsEmpty(path);
+    const absl::Status status =
+        empty.value_or(false) ? fs.SyncDirectory(Parent(path)) : empty.status();
+    return absl::IsPermissionDenied(status) || absl::IsInvalidArgument(status) ? absl::OkStatus()
+                                                                               : status;
+  }
   RETURN_IF_ERROR(MakeDirectories(fs, Parent(path)));
   RETURN_IF_ERROR(fs.MakeDirectory(path));
   return fs.SyncDirectory(Parent(path));

@@ -57,6 +57,8 @@ class FileSystem {
   virtual absl::Status SyncDirectory(const Path& path) = 0;
   // The names in a directory, sorted. None if it does not exist.
   virtual absl::StatusOr<std::vector<std::string>> List(const Path& path) = 0;
+  // Whether a directory has no names.
+  virtual absl::StatusOr<bool> IsEmpty(const Path& path);
   // A disk that cannot tell gives an error, because recovery acts on a file being absent.
   virtual absl::StatusOr<bool> Exists(const Path& path) = 0;
   virtual absl::StatusOr<uint64_t> FreeBytes(const Path& path) = 0;

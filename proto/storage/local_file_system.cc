@@ -163,6 +163,13 @@ class LocalFileSystem final : public FileSystem {
     return names;
   }
 
+  absl::StatusOr<bool> IsEmpty(const Path& path) override {
+    std::error_code error;
+    const bool empty = std::filesystem::is_empty(path, error);
+    RETURN_IF_ERROR(Outcome(error.value(), "list", path));
+    return empty;
+  }
+
   absl::StatusOr<bool> Exists(const Path& path) override {
     if (access(path.c_str(), F_OK) == 0) return true;
     if (errno == ENOENT || errno == ENOTDIR) return false;

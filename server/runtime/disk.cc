@@ -135,6 +135,10 @@ absl::StatusOr<std::vector<std::string>> Disk::List(const Path& path) {
   return Run("a listing", [base = base_, path] { return base->List(path); });
 }
 
+absl::StatusOr<bool> Disk::IsEmpty(const Path& path) {
+  return Run("a listing", [base = base_, path] { return base->IsEmpty(path); });
+}
+
 absl::StatusOr<bool> Disk::Exists(const Path& path) {
   return Run("a look-up", [base = base_, path] { return base->Exists(path); });
 }

@@ -36,6 +36,7 @@ class Disk final : public FileSystem {
   absl::Status MakeDirectory(const Path& path) override;
   absl::Status SyncDirectory(const Path& path) override;
   absl::StatusOr<std::vector<std::string>> List(const Path& path) override;
+  absl::StatusOr<bool> IsEmpty(const Path& path) override;
   absl::StatusOr<bool> Exists(const Path& path) override;
   absl::StatusOr<uint64_t> FreeBytes(const Path& path) override;
 
