@@ -183,8 +183,8 @@ absl::Status CallDriver::Pull(absl::Span<const Output> outputs, absl::Time deadl
       if (only_altered) continue;
       ++restores_;
       session_.Forget(NamesOf(outputs));
-    } else if (status != Resized() && (!absl::IsDataLoss(status) || !tells_of_loss ||
-                                       !session_.LearnOfLoss(caller, deadline))) {
+    } else if (!IsResized(status) && (!absl::IsDataLoss(status) || !tells_of_loss ||
+                                      !session_.LearnOfLoss(caller, deadline))) {
       return status;
     }
   }
@@ -266,7 +266,7 @@ absl::StatusOr<v1::PushRequest*> CallDriver::Pack(const Push& push, const Handle
 absl::Status CallDriver::Deliver(Exchange& exchange, const Handles& written, CallContext& context,
                                  absl::Time deadline) {
   absl::Status status;
-  while ((status = RunPush(exchange, context, deadline)) == Resized())
+  while (IsResized(status = RunPush(exchange, context, deadline)))
     exchange = Reroute(exchange, written, session_, context.scratch);
   if (RollsForward(status, exchange)) return status;
   refused_ = status.ok() ? 0 : refused_ + 1;

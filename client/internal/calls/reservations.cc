@@ -24,7 +24,7 @@ absl::Status Reservations::Ask(uint32_t shard, uint64_t bytes, uint32_t trainers
   const absl::Status status =
       session_.Call<v1::ReserveResponse>(shard, "Paramd/Reserve", request, deadline).status();
   // The push finds out about a resize by itself.
-  return status == Resized() ? absl::OkStatus() : status;
+  return IsResized(status) ? absl::OkStatus() : status;
 }
 
 absl::Status Reservations::Cover(const Exchange& push, const Handles& written,

@@ -39,7 +39,7 @@ class Creation {
     while (std::ranges::count(response.results(), Response::CLAIMED, &Response::Result::outcome) >
            0) {
       const absl::Status uploaded = Upload(response);
-      if (!absl::IsAborted(uploaded) && uploaded != Resized()) RETURN_IF_ERROR(uploaded);
+      if (!absl::IsAborted(uploaded) && !IsResized(uploaded)) RETURN_IF_ERROR(uploaded);
       ASSIGN_OR_RETURN(response, Ask(/*publish=*/true));
     }
     session_.Forget(names);

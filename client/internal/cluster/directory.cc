@@ -13,6 +13,22 @@
 
 namespace paramd::internal {
 
+namespace {
+
+constexpr std::string_view kResizedPayload = "paramd/resized";
+
+}  // namespace
+
+absl::Status Resized() {
+  absl::Status status = absl::UnavailableError("the cluster has been resized");
+  status.SetPayload(kResizedPayload, {});
+  return status;
+}
+
+bool IsResized(const absl::Status& status) {
+  return status.GetPayload(kResizedPayload).has_value();
+}
+
 std::string Map::Label(uint32_t shard) const {
   return absl::StrFormat("shard %d (%s)", shard,
                          shard < shards() ? addresses[shard].ToString() : "gone");

@@ -33,7 +33,8 @@ struct Map {
 using MapPtr = std::shared_ptr<const Map>;
 
 // What a call ends with if the slots are no longer as it had them. It is to be divided afresh.
-inline absl::Status Resized() { return absl::UnavailableError("the cluster has been resized"); }
+absl::Status Resized();
+bool IsResized(const absl::Status& status);
 
 // How often a client asks for the map while a shard is silent, and while it fails.
 inline constexpr absl::Duration kSilentPeriod = absl::Milliseconds(90);

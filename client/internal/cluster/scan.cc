@@ -97,7 +97,7 @@ absl::StatusOr<RowBatch> NextBatch(Session& session, CallDriver& driver, const v
     absl::StatusOr<std::vector<uint64_t>> ids = ListIds(session, request, deadline);
     if (absl::IsResourceExhausted(ids.status()) && width > 1) {
       width /= 2;
-    } else if (ids.status() != Resized()) {
+    } else if (!IsResized(ids.status())) {
       ASSIGN_OR_RETURN(batch.ids, std::move(ids));
       if (row_bytes > 0)
         RETURN_IF_ERROR(PullRows(driver, table, row_bytes, options.content == Content::kWithState,

@@ -239,7 +239,7 @@ absl::StatusOr<std::vector<v1::TensorInfo>> Session::Describe(
     uint32_t shard = 1;
     for (; shard < shards; ++shard) {
       const auto share = Call<v1::DescribeResponse>(shard, "Paramd/Describe", request, deadline);
-      if (!share.ok() && !absl::IsNotFound(share.status()) && share.status() != Resized())
+      if (!share.ok() && !absl::IsNotFound(share.status()) && !IsResized(share.status()))
         return share.status();
       if (!share.ok() || !AddShare(*share, totals)) break;
     }
