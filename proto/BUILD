@@ -72,6 +72,7 @@ cc_library(
         "limits.cc",
     ],
     hdrs = [
+        "counts.h",
         "layout.h",
         "limits.h",
         "placement.h",

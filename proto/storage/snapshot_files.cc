@@ -124,13 +124,6 @@ absl::Status ForEachPage(RecordReader& reader, const v1::Manifest::Part* expecte
   return absl::OkStatus();
 }
 
-absl::Status CheckIdentity(const Source& source, const v1::Manifest::Part& part) {
-  RecordReader reader(source);
-  v1::StreamHeader header;
-  RETURN_IF_ERROR(reader.Start(RecordKind::kStreamHeader, header));
-  return ForEachPage(reader, &part, /*threads=*/1, {}, [](auto&&...) { return absl::OkStatus(); });
-}
-
 absl::StatusOr<v1::StreamHeader> VerifyPart(const Source& source, const v1::Manifest::Part& part,
                                             const OnBytes& on_bytes) {
   return ReadAll(source, part, WorkerThreads(), on_bytes);

@@ -45,10 +45,6 @@ using PageVisitor =
 absl::Status ForEachPage(RecordReader& reader, const v1::Manifest::Part* expected, int threads,
                          const OnBytes& on_bytes, PageVisitor visit);
 
-// Whether a file is the part that a manifest names, and not one of another cut. It reads only the
-// records' headers, and so finds no damage to their payloads.
-absl::Status CheckIdentity(const Source& source, const v1::Manifest::Part& part);
-
 // Reads all of a part and returns its header.
 absl::StatusOr<v1::StreamHeader> VerifyPart(const Source& source, const v1::Manifest::Part& part,
                                             const OnBytes& on_bytes);

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "proto/base/messages.h"
 #include "proto/limits.h"
+#include "server/shard/shard_status.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -25,7 +26,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(NodeOptions options, Runtime& r
   std::unique_ptr<Node> node(new Node(std::move(options), runtime));
   const NodeOptions& kept = node->options_;
   ASSIGN_OR_RETURN(node->access_, Access::Open(kept.credentials));
-  ASSIGN_OR_RETURN(const Shard::Contents contents, Shard::Inspect(kept, runtime));
+  ASSIGN_OR_RETURN(const DirectoryContents contents, InspectDirectory(kept, runtime));
   Pool* pool = nullptr;
   if (kept.pooled()) {
     node->pool_agent_ = std::make_unique<PoolAgent>(kept, runtime, network, *store, contents);
@@ -64,7 +65,8 @@ void Node::RunCheckups() {
   while (!stopping_.WaitFor(options_.disk_timeout / 10)) {
     const absl::Status probed = runtime_.data.Probe();
     const std::shared_ptr<ShardHost> own = shard_host();
-    const absl::Status room = own == nullptr ? absl::OkStatus() : own->shard().CheckRoomForStop();
+    const absl::Status room =
+        own == nullptr ? absl::OkStatus() : CheckRoomForStop(own->shard().core());
     for (const JobPtr& job : own == nullptr ? std::vector<JobPtr>() : own->shard().jobs())
       job->pushes().ReleaseIdleRoom();
     // A stop changes the timeout.
@@ -110,26 +112,45 @@ absl::Status Node::HandlePeer(const Call& call, const v1::PeerRequest& request,
                               v1::PeerResponse& response) {
   RETURN_IF_ERROR(access_->Check(call.token, Role::kShard, "").status());
   RETURN_IF_ERROR(CheckPeer(request));
-  if (request.has_oversee()) {
-    *response.mutable_overview() = OwnOverview(/*lists=*/true);
-    return absl::OkStatus();
-  }
-  if (request.has_read_part()) {
-    const v1::PeerRequest::ReadPart& read = request.read_part();
-    ASSIGN_OR_RETURN(const absl::Cord chunk,
-                     Archive::ReadChunk(runtime_.data, read.manifest(), read.part(), read.offset(),
-                                        read.bytes()));
-    response.set_chunk(chunk);
-    return absl::OkStatus();
-  }
-  if (request.has_check_disk()) {
-    response.set_disk_error(runtime_.CheckDisk().message());
-    return absl::OkStatus();
-  }
+  return VisitRequest(request, [&]<typename Kind>(const Kind& kind) {
+    ReplyTo<Kind> reply;
+    if constexpr (PeerCall<Kind>::kRecipient == Recipient::kProcess) {
+      RETURN_IF_ERROR(Answer(kind, reply));
+    } else {
+      RETURN_IF_ERROR(AnswerAsShard(request, call.deadline, reply));
+    }
+    // The response has no fields of its own, so it keeps those of the reply as they are.
+    return response.ParseFromString(SerializeSorted(reply))
+               ? absl::OkStatus()
+               : absl::ResourceExhaustedError("the reply is too large");
+  });
+}
+
+absl::Status Node::Answer(const v1::PeerRequest::Oversee& /*request*/, v1::OverseeReply& reply) {
+  *reply.mutable_overview() = OwnOverview(/*lists=*/true);
+  return absl::OkStatus();
+}
+
+absl::Status Node::Answer(const v1::PeerRequest::CheckDisk& /*request*/,
+                          v1::CheckDiskReply& reply) {
+  reply.set_disk_error(runtime_.CheckDisk().message());
+  return absl::OkStatus();
+}
+
+absl::Status Node::Answer(const v1::PeerRequest::ReadPart& request, v1::ReadPartReply& reply) {
+  ASSIGN_OR_RETURN(const absl::Cord chunk,
+                   Archive::ReadChunk(runtime_.data, request.manifest(), request.part(),
+                                      request.offset(), request.bytes()));
+  reply.set_chunk(chunk);
+  return absl::OkStatus();
+}
+
+absl::Status Node::AnswerAsShard(const v1::PeerRequest& request, absl::Time deadline,
+                                 google::protobuf::MessageLite& reply) {
   if (pool_agent_ != nullptr && request.has_map()) pool_agent_->pool().Learn(request.map());
   const std::shared_ptr<ShardHost> own = shard_host();
   if (own == nullptr) return absl::UnavailableError("it holds no shard");
-  absl::Status status = own->HandlePeer(request, call.deadline, response);
+  absl::Status status = own->Handle(request, deadline, reply);
   if (pool_agent_ != nullptr && own->receiver().handed_over()) pool_agent_->Wake();
   return status;
 }

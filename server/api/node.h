@@ -17,7 +17,6 @@
 #include "server/api/access.h"
 #include "server/host/pool_agent.h"
 #include "server/host/shard_host.h"
-#include "server/leader/attendance.h"
 
 namespace paramd {
 
@@ -115,6 +114,8 @@ class Node {
     std::string holder;
     // Not null, once it is admitted.
     std::shared_ptr<ShardHost> shard_host;
+    // Not null, once it is admitted to the leader.
+    std::shared_ptr<Leader> leader;
 
     Shard& shard() const { return shard_host->shard(); }
   };
@@ -153,7 +154,14 @@ class Node {
   v1::Overview OwnOverview(bool lists);
   void HideOtherJobs(const Call& call, v1::ShardStatus& status);
 
+  // Whether a peer is of this cluster, and speaks this protocol.
   absl::Status CheckPeer(const v1::PeerRequest& request);
+  // The peers' calls that any process answers, and then all the others.
+  absl::Status Answer(const v1::PeerRequest::Oversee& request, v1::OverseeReply& reply);
+  absl::Status Answer(const v1::PeerRequest::CheckDisk& request, v1::CheckDiskReply& reply);
+  absl::Status Answer(const v1::PeerRequest::ReadPart& request, v1::ReadPartReply& reply);
+  absl::Status AnswerAsShard(const v1::PeerRequest& request, absl::Time deadline,
+                             google::protobuf::MessageLite& reply);
 
   const NodeOptions options_;
   Runtime& runtime_;
@@ -169,7 +177,6 @@ class Node {
   std::unique_ptr<PoolAgent> pool_agent_;
   std::shared_ptr<ShardHost> shard_host_;
   std::unique_ptr<PeerClients> peers_;
-  Attendance attendance_;
 
   Mutex mu_;
   std::map<std::string, uint64_t> refusals_ ABSL_GUARDED_BY(mu_);

@@ -20,8 +20,7 @@ absl::Status Node::GetStatus(const Call& call, const v1::StatusRequest& request,
 
 absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  absl::Status status =
-      who.shard_host->catalog_service().Set(who.job, request, Patience(call), response);
+  absl::Status status = who.leader->catalog().Set(who.job, request, Patience(call), response);
   return Audit(call, request.caller(), who,
                absl::StrFormat("set the rate of %s to %g after step %d", Quoted(request.name()),
                                request.lr(), response.step()),
@@ -31,7 +30,7 @@ absl::Status Node::Set(const Call& call, const v1::SetRequest& request, v1::SetR
 absl::Status Node::Digest(const Call& call, const v1::DigestRequest& request,
                           v1::DigestResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  ASSIGN_OR_RETURN(response, who.shard_host->snapshots().Digest(who.job, Patience(call)));
+  ASSIGN_OR_RETURN(response, who.leader->snapshots().Digest(who.job, Patience(call)));
   return absl::OkStatus();
 }
 
@@ -43,13 +42,13 @@ absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& req
                                  request.automatic() ? Role::kOperator : Role::kTrainer));
   // A trainer can replace what was saved to be replaced, but not what an operator counts on.
   bool removes = false;
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
+  who.shard().ledger().Read([&](const v1::Ledger& ledger) {
     for (const v1::Manifest& manifest : ledger.snapshots())
       removes |= request.replace() && manifest.job() == who.job &&
                  manifest.name() == request.name() && !manifest.replaceable();
   });
   if (removes) RETURN_IF_ERROR(Authorize(call, request.caller(), Role::kOperator).status());
-  ASSIGN_OR_RETURN(response, who.shard_host->snapshots().Save(who.job, request, Patience(call)));
+  ASSIGN_OR_RETURN(response, who.leader->saves().Save(who.job, request, Patience(call)));
   return Audit(call, request.caller(), who, "saved snapshot " + Quoted(request.name()),
                absl::OkStatus());
 }
@@ -57,7 +56,7 @@ absl::Status Node::SaveSnapshot(const Call& call, const v1::SnapshotRequest& req
 absl::Status Node::ListSnapshots(const Call& call, const v1::SnapshotRequest& request,
                                  v1::SnapshotList& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kReader));
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
+  who.shard().ledger().Read([&](const v1::Ledger& ledger) {
     for (const v1::Manifest& manifest : ledger.snapshots()) {
       if (manifest.job() == who.job) *response.add_snapshots() = manifest;
     }
@@ -69,7 +68,7 @@ absl::Status Node::VerifySnapshot(const Call& call, const v1::SnapshotRequest& r
                                   v1::Manifest& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
   ASSIGN_OR_RETURN(response,
-                   who.shard_host->snapshots().Verify(who.job, request.name(), Patience(call)));
+                   who.leader->snapshots().Verify(who.job, request.name(), Patience(call)));
   return absl::OkStatus();
 }
 
@@ -77,7 +76,7 @@ absl::Status Node::RemoveSnapshot(const Call& call, const v1::SnapshotRequest& r
                                   v1::Manifest& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
   const absl::StatusOr<v1::Manifest> removed =
-      who.shard_host->snapshots().Remove(who.job, request.name(), request.id(), Patience(call));
+      who.leader->snapshots().Remove(who.job, request.name(), request.id(), Patience(call));
   if (removed.ok()) response = *removed;
   return Audit(call, request.caller(), who, "removed snapshot " + Quoted(request.name()),
                removed.status());
@@ -92,7 +91,7 @@ absl::Status Node::Restore(const Call& call, const v1::RestoreRequest& request,
       request.prefix().empty() ? "" : ", in the names that start with " + Quoted(request.prefix()),
       request.has_shard() ? absl::StrCat(", on shard ", request.shard()) : "");
   return Audit(call, request.caller(), who, deed,
-               who.shard_host->snapshots().Restore(who.job, request, Patience(call)));
+               who.leader->restores().Restore(who.job, request, Patience(call)));
 }
 
 absl::Status Node::Resize(const Call& call, const v1::ResizeRequest& request,
@@ -100,13 +99,13 @@ absl::Status Node::Resize(const Call& call, const v1::ResizeRequest& request,
   // It concerns every job.
   RETURN_IF_ERROR(access_->Check(call.token, Role::kOperator, "").status());
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kOperator));
-  if (who.shard_host->resizer() == nullptr) {
+  if (who.leader->resizer() == nullptr) {
     return absl::FailedPreconditionError(
         "only a cluster with --etcd can be resized while it runs. Otherwise, run `paramctl "
         "snapshot "
         "save NAME --to DIR`, and `paramctl snapshot restore --from DIR` on a new cluster");
   }
-  absl::Status status = who.shard_host->resizer()->Resize(request, Patience(call), response);
+  absl::Status status = who.leader->resizer()->Resize(request, Patience(call), response);
   if (response.moves().empty() || request.dry_run()) return status;
   return Audit(call, request.caller(), who,
                absl::StrCat("resized the cluster to ", request.shards(), " shards"),
@@ -117,8 +116,11 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
                             v1::PartChunk& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   v1::Manifest named;
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
+  who.shard().ledger().Read([&](const v1::Ledger& ledger) {
     const v1::Manifest* manifest = FindSnapshot(ledger, request.snapshot());
+    for (const v1::Manifest& listed : ledger.snapshots()) {
+      if (listed.request_id() != 0 && listed.request_id() == request.snapshot()) manifest = &listed;
+    }
     if (manifest == nullptr || manifest->job() != who.job) return;
     named.set_job(manifest->job());
     named.set_name(manifest->name());
@@ -134,8 +136,8 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
 absl::Status Node::WritePart(const Call& call, const v1::PartChunk& request,
                              v1::WritePartResponse& /*response*/) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kOperator));
-  return who.shard().archive().Receive(who.job, request.restore(), request.part(), request.offset(),
-                                       request.data());
+  return who.shard().core().archive.Receive(who.job, request.restore(), request.part(),
+                                            request.offset(), request.data());
 }
 
 }  // namespace paramd

@@ -13,6 +13,8 @@
 #include "proto/limits.h"
 #include "proto/status_macros.h"
 #include "server/api/node.h"
+#include "server/leader/team_review.h"
+#include "server/shard/team_monitor.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -27,7 +29,7 @@ absl::StatusOr<std::string> JobOf(const v1::Caller& caller) {
   return caller.job();
 }
 
-std::string Sender(const Call& call, const v1::Caller& caller) {
+std::string DescribeCaller(const Call& call, const v1::Caller& caller) {
   return caller.name().empty() ? call.address
                                : absl::StrCat(Quoted(caller.name()), " at ", call.address);
 }
@@ -54,23 +56,26 @@ absl::StatusOr<Node::Admitted> Node::Admit(const Call& call, const v1::Caller& c
   if (caller.has_shard() && caller.shard() != who.shard_host->index())
     return absl::UnavailableError(
         absl::StrCat("this process does not hold shard ", caller.shard()));
-  RETURN_IF_ERROR(who.shard().AwaitServing(Patience(call, absl::Seconds(1))));
+  RETURN_IF_ERROR(who.shard().life().AwaitServing(Patience(call, absl::Seconds(1))));
   return who;
 }
 
 absl::StatusOr<Node::Admitted> Node::AdmitToLeader(const Call& call, const v1::Caller& caller,
                                                    Role role) const {
   ASSIGN_OR_RETURN(Admitted who, Admit(call, caller, role));
-  if (who.shard_host->index() == kLeader) return who;
-  return absl::FailedPreconditionError(
-      absl::StrCat("this call goes to the leader, ", peers_->Label(kLeader)));
+  if (who.shard_host->index() != kLeader)
+    return absl::FailedPreconditionError(
+        absl::StrCat("this call goes to the leader, ", peers_->Label(kLeader)));
+  who.leader = who.shard_host->leader();
+  if (who.leader == nullptr) return Stopping();
+  return who;
 }
 
 absl::Status Node::Audit(const Call& call, const v1::Caller& caller, const Admitted& who,
                          std::string_view deed, absl::Status status) {
   if (!status.ok() && !absl::IsUnavailable(status)) return status;
   spdlog::info(
-      "job {}: {}{} {} {}", Quoted(who.job), Sender(call, caller),
+      "job {}: {}{} {} {}", Quoted(who.job), DescribeCaller(call, caller),
       who.holder.empty() ? "" : absl::StrCat(", with the token of ", Quoted(who.holder), ","),
       status.ok() ? "has" : "may have", deed);
   return status;
@@ -101,7 +106,7 @@ absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& req
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kReader));
   response.set_self(who.shard_host->index());
   response.set_horizon(who.shard().job(who.job)->Inspect(&JobState::horizon));
-  who.shard().ReadLedger([&](const v1::Ledger& ledger) {
+  who.shard().ledger().Read([&](const v1::Ledger& ledger) {
     if (ledger.losses().contains(who.job)) *response.mutable_loss() = ledger.losses().at(who.job);
   });
   return absl::OkStatus();
@@ -110,7 +115,7 @@ absl::Status Node::GetCluster(const Call& call, const v1::GetClusterRequest& req
 absl::Status Node::Create(const Call& call, const v1::CreateRequest& request,
                           v1::CreateResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  return who.shard_host->catalog_service().Create(who.job, request, Patience(call), response);
+  return who.leader->catalog().Create(who.job, request, Patience(call), response);
 }
 
 absl::Status Node::Remove(const Call& call, const v1::RemoveRequest& request,
@@ -121,7 +126,7 @@ absl::Status Node::Remove(const Call& call, const v1::RemoveRequest& request,
       call, request.caller(), who,
       absl::StrCat("removed ", Quoted(count == 0 ? request.name() : request.tensors(0).name()),
                    count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""),
-      who.shard_host->catalog_service().Remove(who.job, request, Patience(call)));
+      who.leader->catalog().Remove(who.job, request, Patience(call)));
 }
 
 absl::Status Node::Describe(const Call& call, const v1::DescribeRequest& request,
@@ -169,12 +174,12 @@ void Node::LogOverwrite(const Call& call, const v1::PushRequest& request, const 
 absl::Status Node::Confirm(const Call& call, const Admitted& who, v1::Values& response) const {
   if (pool_agent_ == nullptr) return absl::OkStatus();
   response.set_map_version(peers_->map()->version());
-  return who.shard().Confirm(Patience(call));
+  return who.shard().standby().Confirm(Patience(call));
 }
 
 absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Values& response) {
   ASSIGN_OR_RETURN(const Admitted who, Admit(call, request.caller(), Role::kTrainer));
-  if (const std::shared_ptr<LogShipper> standby = who.shard().shipper())
+  if (const std::shared_ptr<LogShipper> standby = who.shard().standby().shipper())
     RETURN_IF_ERROR(standby->CheckFlowing());
   absl::Status status =
       who.shard().job(who.job)->pushes().Push(request, call.route, Patience(call), response);
@@ -188,7 +193,7 @@ absl::Status Node::Push(const Call& call, const v1::PushRequest& request, v1::Va
   }
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message = absl::StrFormat(
-      "refused a push from %s%s: %s", Sender(call, request.caller()),
+      "refused a push from %s%s: %s", DescribeCaller(call, request.caller()),
       request.trainer() == 0 ? "" : absl::StrFormat(" (trainer %016x)", request.trainer()),
       status.message());
   spdlog::warn("job {}: {}", Quoted(who.job), message);
@@ -219,7 +224,9 @@ absl::Status Node::Reserve(const Call& call, const v1::ReserveRequest& request,
   if (absl::Status status = job->pushes().Reserve(request); !absl::IsResourceExhausted(status))
     return status;
   // A cut lets the shards forget the pushes that are whole, as those of trainers that have gone.
-  who.shard_host->team_monitor().AskForReview(who.job, {}).IgnoreError();
+  v1::PeerRequest::Review review;
+  review.set_job(who.job);
+  AskForReview(who.shard_host->peers(), std::move(review)).IgnoreError();
   job->pushes().ReleaseIdleRoom();
   return job->pushes().Reserve(request);
 }
@@ -229,10 +236,12 @@ absl::Status Node::Heartbeat(const Call& call, const v1::HeartbeatRequest& reque
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
   const JobPtr job = who.shard().job(who.job);
   Liveness& liveness = job->liveness();
-  if (!request.dead().empty()) attendance_.Drop(who.job, request.dead());
+  if (!request.dead().empty()) who.leader->attendance().Drop(who.job, request.dead());
   if (!(request.dead().empty() ? liveness.Hear(request) : liveness.HearOfDeath(request.dead())))
     return absl::OkStatus();
-  return who.shard_host->team_monitor().Review(who.job, {}, Patience(call));
+  v1::PeerRequest::Review review;
+  review.set_if_needed(true);
+  return ReviewTeams(who.leader->coordinator(), *job, review, Patience(call));
 }
 
 absl::Status Node::Alter(const Call& call, const v1::AlterRequest& request,
@@ -240,7 +249,7 @@ absl::Status Node::Alter(const Call& call, const v1::AlterRequest& request,
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
   const int count = request.alterations_size();
   if (count == 0) return absl::OkStatus();
-  RETURN_IF_ERROR(who.shard_host->catalog_service().Alter(who.job, request, Patience(call)));
+  RETURN_IF_ERROR(who.leader->catalog().Alter(who.job, request, Patience(call)));
   return Audit(call, request.caller(), who,
                absl::StrCat("altered ", Quoted(request.alterations(0).name()),
                             count > 1 ? absl::StrCat(" and ", count - 1, " more") : ""),
@@ -264,7 +273,7 @@ absl::Status Node::ClaimEdits(const Call& call, const v1::ClaimEditsRequest& req
 absl::Status Node::Attend(const Call& call, const v1::AttendRequest& request,
                           v1::AttendResponse& response) {
   ASSIGN_OR_RETURN(const Admitted who, AdmitToLeader(call, request.caller(), Role::kTrainer));
-  return attendance_.Attend(who.job, request, response);
+  return who.leader->attendance().Attend(who.job, request, response);
 }
 
 }  // namespace paramd

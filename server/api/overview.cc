@@ -7,6 +7,7 @@
 #include "proto/limits.h"
 #include "server/api/node.h"
 #include "server/membership/seating.h"
+#include "server/shard/shard_status.h"
 
 namespace paramd {
 namespace {
@@ -31,17 +32,17 @@ v1::PoolStatus DescribePool(const v1::ClusterMap& map, const Pool::View& view) {
 
 void AddJob(Shard& shard, Job& job, bool lists, v1::Overview::Job& out) {
   out.set_name(job.name());
-  *out.mutable_status() = shard.Status(job.name());
+  *out.mutable_status() = StatusOf(shard.core(), job.name());
   out.mutable_status()->mutable_newest_snapshot()->clear_trainers();
   job.traffic().Report(*out.mutable_traffic());
-  out.set_quota_bytes(shard.budget().Of(job.name()).limit());
+  out.set_quota_bytes(shard.core().runtime.memory.Of(job.name()).limit());
   for (const Entry& entry : job.Entries()) {
     out.set_bytes(out.bytes() + entry.tensor->bytes());
     out.set_rows(out.rows() + entry.tensor->rows());
     if (lists && !entry.draft && out.tensors_size() < kMostListed)
       entry.Describe(*out.add_tensors());
   }
-  shard.ReadLedger([&](const v1::Ledger& ledger) {
+  shard.ledger().Read([&](const v1::Ledger& ledger) {
     for (const v1::Manifest& manifest : ledger.snapshots()) {
       if (lists && manifest.job() == job.name()) (*out.add_snapshots() = manifest).clear_trainers();
     }
@@ -53,7 +54,7 @@ void AddJob(Shard& shard, Job& job, bool lists, v1::Overview::Job& out) {
 v1::ShardStatus Node::Status(ShardHost* own, const std::string& job) const {
   v1::ShardStatus status;
   status.set_state(v1::ShardStatus::SPARE);
-  if (own != nullptr) status = own->shard().Status(job);
+  if (own != nullptr) status = StatusOf(own->shard().core(), job);
   status.set_snapshot_error(runtime_.problems.Get(v1::Problem::SNAPSHOTS).message());
   runtime_.problems.Report(options_.address(), status);
   status.set_version(kVersion);
@@ -82,10 +83,11 @@ v1::Overview Node::OwnOverview(bool lists) {
   const std::shared_ptr<ShardHost> own = shard_host();
   *overview.mutable_status() = Status(own.get(), "");
   // What a standby replays has been counted by its primary.
-  if (own != nullptr && !own->shard().is_standby()) {
+  if (own != nullptr && !own->shard().life().is_standby()) {
     for (const JobPtr& job : own->shard().jobs())
       AddJob(own->shard(), *job, lists, *overview.add_jobs());
-    overview.set_snapshot_failures(own->snapshot_failures());
+    if (const std::shared_ptr<Leader> leader = own->leader())
+      overview.set_snapshot_failures(leader->snapshot_failures());
   }
   const MutexLock lock(mu_);
   overview.mutable_refusals()->insert(refusals_.begin(), refusals_.end());
@@ -103,15 +105,14 @@ absl::StatusOr<v1::ClusterOverview> Node::Oversee(const Call& call, bool whole_c
   const std::string& address = options_.address();
   const auto own = [&] { return OwnOverview(/*lists=*/whole_cluster); };
   const auto ask = [&](uint32_t shard) {
-    v1::PeerRequest request;
-    request.mutable_oversee();
-    v1::PeerResponse response;
-    const absl::Status status = peers_->Call(shard, request, call.deadline, response);
-    v1::ShardStatus& about = *response.mutable_overview()->mutable_status();
+    const absl::StatusOr<v1::OverseeReply> reply =
+        peers_->Call(shard, v1::PeerRequest::Oversee(), call.deadline);
+    v1::Overview overview = reply.ok() ? reply->overview() : v1::Overview();
+    v1::ShardStatus& about = *overview.mutable_status();
     about.set_shard(shard);
     *about.mutable_shards() = known.shards();
-    if (!status.ok()) about.set_detail(status.message());
-    return std::move(*response.mutable_overview());
+    if (!reply.ok()) about.set_detail(reply.status().message());
+    return overview;
   };
   peers_->Prune();
   std::vector<v1::Overview> answers(whole_cluster ? known.shards_size() : 1);

@@ -21,10 +21,10 @@ std::shared_ptr<Capture> Saver::Freeze(absl::Span<const JobPtr> jobs, bool with_
   return capture;
 }
 
-absl::StatusOr<v1::PeerResponse> Saver::Run(const v1::PeerRequest::Act& act,
-                                            Capture& capture) const {
+absl::StatusOr<v1::FinishReply> Saver::Run(const v1::PeerRequest::Act& act,
+                                           Capture& capture) const {
   Progress::Scope work(progress_, capture.bytes(), /*interruptible=*/true);
-  v1::PeerResponse response;
+  v1::FinishReply response;
   if (act.digest()) {
     ASSIGN_OR_RETURN(const absl::uint128 sum, DigestPages(capture, work.on_bytes()));
     response.set_digest_high(absl::Uint128High64(sum));
@@ -56,7 +56,7 @@ void Saver::Start(uint64_t serial, const v1::PeerRequest::Act& act, absl::Span<c
   });
 }
 
-absl::Status Saver::Finish(uint64_t serial, v1::PeerResponse& response) {
+absl::StatusOr<v1::FinishReply> Saver::Finish(uint64_t serial) {
   Result result;
   {
     const MutexLock lock(mu_);
@@ -64,9 +64,7 @@ absl::Status Saver::Finish(uint64_t serial, v1::PeerResponse& response) {
       return absl::UnavailableError("the save was interrupted");
     result = result_;
   }
-  RETURN_IF_ERROR(result.Get().status());
-  response = *result.Get();
-  return absl::OkStatus();
+  return result.Get();
 }
 
 void Saver::Abort() {

@@ -38,7 +38,7 @@ class Saver {
              const Extent& extent);
 
   // Waits for what the cut with this serial started.
-  absl::Status Finish(uint64_t serial, v1::PeerResponse& response);
+  absl::StatusOr<v1::FinishReply> Finish(uint64_t serial);
 
   // Ends the capture under way, if any, and returns once it has let go of its tensors.
   void Abort();
@@ -52,11 +52,11 @@ class Saver {
   absl::Status WriteShutdownFile(absl::Span<const JobPtr> jobs, const Extent& extent) const;
 
  private:
-  using Result = Future<absl::StatusOr<v1::PeerResponse>>;
+  using Result = Future<absl::StatusOr<v1::FinishReply>>;
 
   std::shared_ptr<Capture> Freeze(absl::Span<const JobPtr> jobs, bool with_drafts,
                                   const Extent& extent) const;
-  absl::StatusOr<v1::PeerResponse> Run(const v1::PeerRequest::Act& act, Capture& capture) const;
+  absl::StatusOr<v1::FinishReply> Run(const v1::PeerRequest::Act& act, Capture& capture) const;
 
   const NodeOptions& options_;
   const Archive& archive_;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 
-v1::Process Self(const NodeOptions& options, const Shard::Contents& contents) {
+v1::Process Self(const NodeOptions& options, const DirectoryContents& contents) {
   v1::Process self;
   self.set_address(options.pool.address);
   self.set_incarnation(RandomId());
@@ -23,7 +23,7 @@ v1::Process Self(const NodeOptions& options, const Shard::Contents& contents) {
 }  // namespace
 
 PoolAgent::PoolAgent(const NodeOptions& options, Runtime& runtime, Network& network,
-                     MetadataStore& store, const Shard::Contents& contents)
+                     MetadataStore& store, const DirectoryContents& contents)
     : options_(options),
       runtime_(runtime),
       network_(network),
@@ -114,7 +114,7 @@ std::optional<PoolAgent::Place> PoolAgent::TrackMap(const v1::ClusterMap& map) {
   ShardHost& own = *shard_host();
   own.peers().Prune();
   if (!place->primary) return place;
-  if (own.shard().is_standby()) {
+  if (own.shard().life().is_standby()) {
     spdlog::warn("taking over shard {}", place->shard);
     own.Promote();
   }
@@ -246,7 +246,9 @@ void PoolAgent::FindStandby(const Place& place, const Pool::View& view) {
 
 void PoolAgent::ActAsPrimary(const Place& place, const Pool::View& view) {
   const auto is_abandoned = [&](const v1::ClusterMap& map) {
-    return map.has_resize() && map.resize().id() != shard_host()->resizer()->running();
+    const std::shared_ptr<Leader> leader = shard_host()->leader();
+    return map.has_resize() &&
+           (leader == nullptr || map.resize().id() != leader->resizer()->running());
   };
   if (place.shard == kLeader && is_abandoned(*view.map)) {
     Update(place, [&](v1::ClusterMap& map, const Processes& /*processes*/) {
@@ -291,7 +293,7 @@ void PoolAgent::ActAsPrimary(const Place& place, const Pool::View& view) {
 
 bool PoolAgent::IsHealthy(const std::optional<Place>& place, const v1::ClusterMap& map) const {
   if (stopping() || map.seats().empty()) return false;
-  if (place && place->primary) return shard_host()->shard().AwaitServing(absl::InfinitePast()).ok();
+  if (place && place->primary) return shard_host()->shard().life().is_serving();
   // A rolling restart goes on to the next process once this one is healthy.
   return place ? place->seat.stage() == v1::Seat::READY
                : std::ranges::all_of(map.seats(), [&](const v1::Seat& seat) {

@@ -7,6 +7,7 @@
 #include "proto/net/network.h"
 #include "server/host/shard_host.h"
 #include "server/membership/pool.h"
+#include "server/shard/data_directory.h"
 #include "server/shard/standby_session.h"
 
 namespace paramd {
@@ -17,7 +18,7 @@ class PoolAgent {
  public:
   // `options` and `runtime` must outlive the member.
   PoolAgent(const NodeOptions& options, Runtime& runtime, Network& network, MetadataStore& store,
-            const Shard::Contents& contents);
+            const DirectoryContents& contents);
   ~PoolAgent();
 
   Pool& pool() { return pool_; }

@@ -17,12 +17,6 @@ constexpr uint64_t kQuickSeedBytes = uint64_t{1} << 30;
 // The longest that another process may take over Runtime::CheckDisk.
 absl::Time CheckDeadline() { return Now() + absl::Seconds(2); }
 
-v1::PeerRequest CheckDiskRequest() {
-  v1::PeerRequest request;
-  request.mutable_check_disk();
-  return request;
-}
-
 }  // namespace
 
 void PoolAgent::SetPhase(Phase phase) {
@@ -41,10 +35,12 @@ std::optional<PoolAgent::Place> PoolAgent::AwaitRelief(absl::Duration most) {
 // Afterwards its primary has dropped it, or it has become the primary, or etcd has allowed neither.
 void PoolAgent::StepDownAsStandby(ShardHost& own) {
   // A primary whose disk has just failed must not be left with the only copy.
-  v1::PeerResponse primary;
-  if (own.receiver().required() &&
-      own.peers().Call(own.index(), CheckDiskRequest(), CheckDeadline(), primary).ok() &&
-      !primary.disk_error().empty() && runtime_.CheckDisk().ok()) {
+  const auto primary_has_bad_disk = [&] {
+    const absl::StatusOr<v1::CheckDiskReply> primary =
+        own.peers().Call(own.index(), v1::PeerRequest::CheckDisk(), CheckDeadline());
+    return primary.ok() && !primary->disk_error().empty();
+  };
+  if (own.receiver().required() && primary_has_bad_disk() && runtime_.CheckDisk().ok()) {
     const MutexLock lock(tick_);
     if (const std::optional<Place> place = TrackMap(*pool_.map()); place && !place->primary)
       TakeOver(*place, /*in_any_case=*/true, [](auto&&...) { return true; });
@@ -71,13 +67,14 @@ bool PoolAgent::HandOver(ShardHost& own, absl::Duration patience) {
   for (const absl::Time limit = Now() + patience;; Sleep(absl::Milliseconds(10))) {
     const std::optional<Place> place = AwaitRelief(absl::ZeroDuration());
     if (!place) return true;
-    const std::shared_ptr<LogShipper> shipper = own.shard().shipper();
+    const std::shared_ptr<LogShipper> shipper = own.shard().standby().shipper();
     if (CanTakeOver(place->seat) && shipper != nullptr &&
         place->seat.standby().tenure() != unfit_standby_) {
       // Its own probes may not have noticed yet that its disk has failed.
-      v1::PeerResponse standby;
-      const absl::Status asked = shipper->Ask(CheckDiskRequest(), standby, CheckDeadline());
-      if (asked.ok() && standby.disk_error().empty()) {
+      const absl::StatusOr<v1::CheckDiskReply> asked =
+          shipper->Ask(v1::PeerRequest::CheckDisk(), CheckDeadline());
+      const std::string disk_error = asked.ok() ? asked->disk_error() : "";
+      if (asked.ok() && disk_error.empty()) {
         own.Halt();
         if (own.shard().HandOver() && !AwaitRelief(absl::Seconds(2))) return true;
         // If the log shipper has failed, the standby is stopping too. A spare may still be there.
@@ -87,8 +84,7 @@ bool PoolAgent::HandOver(ShardHost& own, absl::Duration patience) {
       // Without a successor it stays, as a last copy in case this process cannot write its own.
       if (ExpectsStandby(own)) {
         const MutexLock lock(tick_);
-        DropStandby(*place,
-                    standby.disk_error().empty() ? "it has not taken over" : standby.disk_error());
+        DropStandby(*place, disk_error.empty() ? "it has not taken over" : disk_error);
       }
     }
     if (Now() >= limit || !ExpectsStandby(own)) return false;
@@ -129,7 +125,7 @@ absl::Status PoolAgent::Stop() {
   const absl::Cleanup at_last = [&] { pool_.Leave(); };
   const std::shared_ptr<ShardHost> own = shard_host();
   if (own == nullptr) return absl::OkStatus();
-  if (own->shard().is_standby()) StepDownAsStandby(*own);
+  if (own->shard().life().is_standby()) StepDownAsStandby(*own);
   const std::optional<Place> place = AwaitRelief(absl::ZeroDuration());
   if (!place) return absl::OkStatus();
   if (place->primary) {

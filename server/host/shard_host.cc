@@ -1,18 +1,10 @@
 #include "server/host/shard_host.h"
 
-#include <tuple>
-
-#include "proto/base/environment.h"
-#include "proto/status_macros.h"
+#include "proto/base/backoff.h"
+#include "server/host/peer_answers.h"
+#include "server/shard/team_monitor.h"
 
 namespace paramd {
-namespace {
-
-using Request = v1::PeerRequest;
-
-constexpr absl::Duration kJoinTimeout = absl::Seconds(10);
-
-}  // namespace
 
 ShardHost::ShardHost(NodeOptions options, Runtime& runtime, Network& network, Pool* pool)
     : options_(std::move(options)),
@@ -20,63 +12,53 @@ ShardHost::ShardHost(NodeOptions options, Runtime& runtime, Network& network, Po
       pool_(pool),
       peers_(options_, network, MapSource(options_, pool)),
       receiver_([this](const v1::Event& event) { return shard_->Replay(event); }, /*stages=*/true,
-                [this] { return shard_->progress().done() + shard_->budget().used(); }) {}
+                [this] { return shard_->core().progress.done() + runtime_.memory.used(); }) {}
 
 absl::StatusOr<std::shared_ptr<ShardHost>> ShardHost::Open(NodeOptions options, Runtime& runtime,
                                                            Network& network, Pool* pool,
                                                            bool standby) {
-  std::shared_ptr<ShardHost> shard_host(new ShardHost(std::move(options), runtime, network, pool));
-  const NodeOptions& kept = shard_host->options_;
-  PeerClients& peers = shard_host->peers_;
-  ASSIGN_OR_RETURN(shard_host->shard_, Shard::Open(kept, runtime, peers, standby));
-  Shard& shard = *shard_host->shard_;
-  if (pool != nullptr)
-    shard_host->part_fetcher_ = std::make_unique<PartFetcher>(kept, shard, peers, *pool);
-  shard_host->coordinator_ = std::make_unique<Coordinator>(kept, shard, peers);
-  Coordinator& coordinator = *shard_host->coordinator_;
-  coordinator.ask_self = [self = shard_host.get()](const Request& request,
-                                                   v1::PeerResponse& response) {
-    return self->HandlePeer(request, absl::InfiniteFuture(), response);
-  };
-  shard_host->catalog_service_ = std::make_unique<CatalogService>(kept, shard, coordinator);
-  shard_host->backups_ = std::make_unique<Backups>(shard, coordinator);
-  shard_host->snapshots_ = std::make_unique<Snapshots>(kept, coordinator, *shard_host->backups_);
-  shard_host->chores_ =
-      std::make_unique<Chores>(kept, shard, *shard_host->catalog_service_, *shard_host->snapshots_,
-                               *shard_host->backups_, shard_host->halted_);
-  shard_host->team_monitor_ = std::make_unique<TeamMonitor>(kept, shard, coordinator, peers);
-  if (pool != nullptr) {
-    shard_host->resizer_ = std::make_unique<Resizer>(*pool, shard, coordinator,
-                                                     *shard_host->snapshots_, shard_host->halted_);
-  }
-  return shard_host;
+  std::shared_ptr<ShardHost> host(new ShardHost(std::move(options), runtime, network, pool));
+  ASSIGN_OR_RETURN(host->shard_, Shard::Open(host->options_, runtime, host->peers_, pool, standby));
+  return host;
+}
+
+std::shared_ptr<Leader> ShardHost::leader() const {
+  const ReaderMutexLock lock(mu_);
+  return leader_;
 }
 
 void ShardHost::Promote() {
+  // From here on the old primary can acknowledge nothing. Once its read lease has run out, it
+  // answers no pull either, and only then may this one change a weight.
   receiver_.Refuse(absl::FailedPreconditionError("the standby has taken over"));
   receiver_.AwaitStale();
   shard_->Promote();
 }
 
 void ShardHost::Start(uint64_t term, std::function<void()> on_serving) {
-  const MutexLock lock(life_);
+  const MutexLock starting(start_or_halt_);
   if (!threads_.empty() || halted_.notified()) return;
-  if (index() == kLeader) peers_.set_term(term);
+  if (index() == kLeader) {
+    peers_.Lead(term, *this);
+    auto leader = std::make_shared<Leader>(options_, *shard_, peers_, pool_, halted_);
+    const MutexLock lock(mu_);
+    leader_ = std::move(leader);
+  }
   threads_.emplace_back([this, on_serving = std::move(on_serving)] { StayJoined(on_serving); });
-  threads_.emplace_back([this] { team_monitor_->Watch(halted_); });
-  if (index() != kLeader) return;
-  for (const auto chore :
-       {&Chores::SavePeriodically, &Chores::BackUpWhenDue, &Chores::DropLapsedDrafts})
-    threads_.emplace_back([this, chore] { (*chores_.*chore)(); });
+  threads_.emplace_back([this] { TeamMonitor(shard_->core()).Watch(halted_); });
 }
 
 void ShardHost::Halt() {
-  const MutexLock lock(life_);
+  const MutexLock halting(start_or_halt_);
   if (halted_.notified() || shard_ == nullptr) return;
   halted_.Notify();
   shard_->Interrupt();
   peers_.Close();
   threads_.clear();
+  mu_.lock();
+  const std::shared_ptr<Leader> leader = std::move(leader_);
+  mu_.unlock();
+  if (leader != nullptr) leader->Join();
 }
 
 absl::Status ShardHost::WriteState(absl::Duration disk_timeout) {
@@ -88,117 +70,48 @@ absl::Status ShardHost::WriteState(absl::Duration disk_timeout) {
 }
 
 absl::Status ShardHost::AskToRejoin() {
-  const absl::Time deadline = Now() + kJoinTimeout;
-  if (index() == kLeader) return Rejoin(deadline);
-  Request request;
-  request.mutable_join();
-  if (pool_ != nullptr) *request.mutable_map() = *pool_->map();
-  v1::PeerResponse response;
-  return Within("the leader, " + peers_.Label(kLeader),
-                peers_.Call(kLeader, std::move(request), deadline + absl::Seconds(1), response));
+  v1::PeerRequest envelope;
+  if (pool_ != nullptr) *envelope.mutable_map() = *pool_->map();
+  const absl::Status status =
+      peers_
+          .Call(kLeader, v1::PeerRequest::Join(), Now() + kJoinTimeout + absl::Seconds(1),
+                std::move(envelope))
+          .status();
+  return index() == kLeader ? status : Within("the leader, " + peers_.Label(kLeader), status);
 }
 
 void ShardHost::StayJoined(const std::function<void()>& on_serving) {
-  constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
-  absl::Duration pause = kFirstPause;
+  ShardLife& life = shard_->life();
+  Problems& problems = runtime_.problems;
+  Backoff backoff(absl::Milliseconds(20), absl::Milliseconds(250));
+  for (bool announced = false; !halted_.notified();) {
+    // Another shard's request can have had this one rejoin too.
+    if (life.is_serving() && !std::exchange(announced, true)) on_serving();
+    if (announced && !life.NeedsLeader()) problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
+    // It must not sleep while it has yet to announce itself, or to end the problem.
+    if (announced && problems.Get(v1::Problem::CLUSTER).ok()) life.AwaitNeedForLeader();
 
-  bool announced = false;
-  while (true) {
-    if (!announced && shard_->AwaitServing(absl::InfinitePast()).ok()) {
-      on_serving();
-      announced = true;
-    }
-    // Another shard's request can have settled this one too.
-    const bool waits = shard_->NeedsRejoin();
-    if (!waits) runtime_.problems.Set(v1::Problem::CLUSTER, absl::OkStatus());
-    // Until the announcement, it must not sleep on a shard that has just begun to serve.
-    const bool may_sleep = announced && runtime_.problems.Get(v1::Problem::CLUSTER).ok();
-    if (may_sleep ? !shard_->AwaitNeedForLeader() : halted_.notified()) return;
     const absl::Status status = AskToRejoin();
+    if (halted_.notified()) return;
     if (status.ok()) {
-      pause = kFirstPause;
-      // The leader's map may not give this process a shard, not yet or no longer.
-      if (shard_->NeedsRejoin()) halted_.WaitFor(10 * kFirstPause);
+      backoff.Reset();
+      // The cut that it waits for is a long one. Or else the leader's map does not give this
+      // process a shard, not yet or no longer.
+      if (life.NeedsLeader())
+        halted_.WaitFor(life.is_serving() ? absl::Seconds(1) : absl::Milliseconds(100));
       continue;
     }
-    shard_->SetObstacle(status);
-    pause = std::min(2 * pause, absl::Milliseconds(250));
+    life.SetObstacle(status);
     // Peers that are started together are a little apart, which is no news.
-    if (halted_.notified()) return;
-    if (!absl::IsUnavailable(status) || pause >= absl::Milliseconds(250))
-      runtime_.problems.Set(v1::Problem::CLUSTER, status);
-    if (halted_.WaitFor(pause)) return;
+    if (!absl::IsUnavailable(status) || backoff.at_limit())
+      problems.Set(v1::Problem::CLUSTER, status);
+    backoff.Pause(halted_);
   }
 }
 
-absl::Status ShardHost::Rejoin(absl::Time deadline) {
-  // Every turn starts by having the shards rejoin, if it needs that.
-  return coordinator_->Turn("having the shards rejoin", std::min(deadline, Now() + kJoinTimeout),
-                            [] { return absl::OkStatus(); });
-}
-
-absl::Status ShardHost::Stock(const Request::Fetch& fetch) {
-  if (pool_ == nullptr) return absl::OkStatus();
-  absl::Status own = part_fetcher_->Fetch(fetch);
-  const std::shared_ptr<LogShipper> shipper = shard_->shipper();
-  if (shipper == nullptr || !shipper->required()) return own;
-  Request request;
-  *request.mutable_fetch() = fetch;
-  v1::PeerResponse response;
-  // A full disk there must not stop saves here, nor cost the shard its standby.
-  const absl::Status status = shipper->Ask(request, response);
-  if (!shipper->closed()) runtime_.problems.Set(v1::Problem::STANDBY_SNAPSHOTS, status);
-  return own;
-}
-
-absl::Status ShardHost::CompareDigests(const Request& finish, v1::PeerResponse& response) {
-  const std::shared_ptr<LogShipper> shipper = shard_->shipper();
-  Request request;
-  request.set_serial(finish.serial());
-  request.mutable_finish();
-  v1::PeerResponse theirs;
-  // It has none if it was still being seeded at the cut.
-  if (response.has_part() || shipper == nullptr || !shipper->required() ||
-      !shipper->Ask(request, theirs).ok())
-    return absl::OkStatus();
-  const auto sums = [](const v1::PeerResponse& found) {
-    return std::tuple(found.digest_high(), found.digest_low(), found.digest_counts());
-  };
-  response.set_standby_agrees(sums(theirs) == sums(response));
-  if (response.standby_agrees()) return absl::OkStatus();
-  absl::Status differs = absl::InternalError("the standby's copy differs, and is made afresh");
-  shipper->Fail(differs);
-  return differs;
-}
-
-absl::Status ShardHost::HandleAsStandby(const Request& request, v1::PeerResponse& response) {
-  if (request.standby() != id()) return absl::UnavailableError("it is not that standby");
-  if (request.has_fetch()) return part_fetcher_->Fetch(request.fetch());
-  if (request.has_finish()) return shard_->Handle(request, response);
-  return receiver_.Take(request.log_batch(), response);
-}
-
-absl::Status ShardHost::HandlePeer(const Request& request, absl::Time deadline,
-                                   v1::PeerResponse& response) {
-  if (request.standby() != 0) return HandleAsStandby(request, response);
-  if (pool_ != nullptr && (request.to() != index() || shard_->is_standby()))
-    return absl::UnavailableError("it is not that shard's primary");
-  switch (request.request_case()) {
-    case Request::kFetch:
-      return Stock(request.fetch());
-    case Request::kFinish:
-      RETURN_IF_ERROR(shard_->Handle(request, response));
-      return CompareDigests(request, response);
-    case Request::kJoin:
-    case Request::kReview:
-      break;
-    default:
-      return shard_->Handle(request, response);
-  }
-  if (index() != kLeader) return absl::FailedPreconditionError("this shard is not the leader");
-  if (request.has_join()) return Rejoin(deadline);
-  return team_monitor_->Review(request.review().job(), request.review().overdue(), deadline,
-                               /*in_any_case=*/request.review().overdue().empty());
+absl::Status ShardHost::Handle(const v1::PeerRequest& envelope, absl::Time deadline,
+                               google::protobuf::MessageLite& reply) {
+  return AnswerPeer(*this, envelope, deadline, reply);
 }
 
 }  // namespace paramd

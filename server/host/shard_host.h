@@ -1,26 +1,32 @@
 #ifndef PARAMD_SERVER_HOST_SHARD_HOST_H_
 #define PARAMD_SERVER_HOST_SHARD_HOST_H_
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
-#include "server/leader/backups.h"
-#include "server/leader/catalog_service.h"
-#include "server/leader/chores.h"
-#include "server/leader/coordinator.h"
-#include "server/leader/resizer.h"
-#include "server/leader/snapshots.h"
-#include "server/leader/team_monitor.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "proto/base/executor.h"
+#include "proto/base/mutex.h"
+#include "proto/base/notification.h"
+#include "proto/net/network.h"
+#include "server/leader/leader.h"
 #include "server/log/log_receiver.h"
+#include "server/membership/pool.h"
+#include "server/peers/calls.h"
 #include "server/peers/peer_clients.h"
-#include "server/shard/part_fetcher.h"
+#include "server/runtime/options.h"
+#include "server/runtime/runtime.h"
 #include "server/shard/shard.h"
 
 namespace paramd {
 
-// A process's time with one copy of one shard, as its standby, its primary, or the one and then the
+// A process's time with one copy of one shard: as its standby, its primary, or the one and then the
 // other. With --peers there is one for the life of the process. Thread-safe.
-class ShardHost {
+class ShardHost final : public PeerHandler {
  public:
   // `pool` is null with --peers.
   static absl::StatusOr<std::shared_ptr<ShardHost>> Open(NodeOptions options, Runtime& runtime,
@@ -28,16 +34,14 @@ class ShardHost {
                                                          bool standby);
   ~ShardHost() { Halt(); }
 
+  // As Process.tenure.
   uint64_t id() const { return options_.tenure; }
   uint32_t index() const { return options_.shard; }
   PeerClients& peers() { return peers_; }
   Shard& shard() { return *shard_; }
   LogReceiver& receiver() { return receiver_; }
-  // These are for the leader. Without a pool there is no resizer.
-  CatalogService& catalog_service() { return *catalog_service_; }
-  Snapshots& snapshots() { return *snapshots_; }
-  TeamMonitor& team_monitor() { return *team_monitor_; }
-  Resizer* resizer() { return resizer_.get(); }
+  // Null unless the process leads. Let go of it before the host.
+  std::shared_ptr<Leader> leader() const;
 
   // Ends its time as a standby.
   void Promote();
@@ -49,22 +53,15 @@ class ShardHost {
   // Halts, and writes the state that the next start resumes from.
   absl::Status WriteState(absl::Duration disk_timeout);
 
-  absl::Status HandlePeer(const v1::PeerRequest& request, absl::Time deadline,
-                          v1::PeerResponse& response);
-
-  // How many automatic snapshots have failed.
-  uint64_t snapshot_failures() const { return chores_->snapshot_failures(); }
+  absl::Status Handle(const v1::PeerRequest& envelope, absl::Time deadline,
+                      google::protobuf::MessageLite& reply) override;
 
  private:
   ShardHost(NodeOptions options, Runtime& runtime, Network& network, Pool* pool);
 
-  absl::Status HandleAsStandby(const v1::PeerRequest& request, v1::PeerResponse& response);
-  // Sees to it that the shard and its standby have their parts of all snapshots, and of these.
-  absl::Status Stock(const v1::PeerRequest::Fetch& fetch);
-  absl::Status CompareDigests(const v1::PeerRequest& finish, v1::PeerResponse& response);
-  absl::Status Rejoin(absl::Time deadline);
-  absl::Status AskToRejoin();
+  // Asks the leader for a rejoin cut whenever the shard needs one.
   void StayJoined(const std::function<void()>& on_serving);
+  absl::Status AskToRejoin();
 
   const NodeOptions options_;
   Runtime& runtime_;
@@ -73,18 +70,12 @@ class ShardHost {
   PeerClients peers_;
   std::unique_ptr<Shard> shard_;
   LogReceiver receiver_;
-  std::unique_ptr<PartFetcher> part_fetcher_;
-  std::unique_ptr<Coordinator> coordinator_;
-  std::unique_ptr<CatalogService> catalog_service_;
-  std::unique_ptr<Backups> backups_;
-  std::unique_ptr<Snapshots> snapshots_;
-  std::unique_ptr<TeamMonitor> team_monitor_;
-  std::unique_ptr<Resizer> resizer_;
 
-  std::unique_ptr<Chores> chores_;
-
-  Mutex life_;
-  std::vector<Task> threads_ ABSL_GUARDED_BY(life_);
+  // Held through Start and Halt.
+  Mutex start_or_halt_;
+  std::vector<Task> threads_ ABSL_GUARDED_BY(start_or_halt_);
+  mutable Mutex mu_ ABSL_ACQUIRED_AFTER(start_or_halt_);
+  std::shared_ptr<Leader> leader_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace paramd

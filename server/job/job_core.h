@@ -67,10 +67,10 @@ struct JobCore {
 };
 
 // How long a call waits for other trainers, or for a version.
-class Patience {
+class WaitLimit {
  public:
   // `wait_millis` is as in PushRequest.
-  Patience(uint32_t wait_millis, absl::Time deadline)
+  WaitLimit(uint32_t wait_millis, absl::Time deadline)
       : answers_(wait_millis > 0),
         until_(answers_ ? std::min(deadline, Now() + absl::Milliseconds(wait_millis)) : deadline) {}
 

@@ -36,7 +36,7 @@ absl::Status Reads::Pull(const v1::PullRequest& request, const Route& route, abs
 absl::Status Reads::AwaitVersions(const v1::PullRequest& request, absl::Time deadline,
                                   v1::Values& reply) {
   if (request.await().empty()) return absl::OkStatus();
-  const Patience patience(request.wait_millis(), deadline);
+  const WaitLimit limit(request.wait_millis(), deadline);
   Catalog& catalog = core_.state.catalog();
   Gate& gate = core_.gate;
   for (const v1::Step& wanted : request.await()) {
@@ -48,14 +48,13 @@ absl::Status Reads::AwaitVersions(const v1::PullRequest& request, absl::Time dea
       return !gate.is(Gate::State::kClosed) &&
              (entry == nullptr || entry->settled() >= wanted.version());
     };
-    const absl::Status status = gate.Await(reached, patience.until());
+    const absl::Status status = gate.Await(reached, limit.until());
     if (gate.is(Gate::State::kStopped) || gate.is(Gate::State::kClosed)) return status;
     ASSIGN_OR_RETURN(const Entry* entry, catalog.Find(wanted.name(), generation));
     if (status.ok()) continue;
-    return patience.RunOut(
-        absl::StrFormat("%s is at version %d, and not yet at %d", Quoted(entry->name()),
-                        entry->settled(), wanted.version()),
-        reply);
+    return limit.RunOut(absl::StrFormat("%s is at version %d, and not yet at %d",
+                                        Quoted(entry->name()), entry->settled(), wanted.version()),
+                        reply);
   }
   return absl::OkStatus();
 }

@@ -55,7 +55,7 @@ bool Rounds::Holds(uint64_t trainer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   });
 }
 
-absl::Status Rounds::AwaitTeams(uint64_t trainer, const Patience& patience,
+absl::Status Rounds::AwaitTeams(uint64_t trainer, const WaitLimit& limit,
                                 absl::FunctionRef<void()> before_wait,
                                 v1::Values& reply) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (const uint64_t generation : std::vector(core_.state.trainers()[trainer].teams)) {
@@ -68,14 +68,14 @@ absl::Status Rounds::AwaitTeams(uint64_t trainer, const Patience& patience,
         [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
           return !core_.gate.is(Gate::State::kClosed) && !is_held();
         },
-        patience.until());
+        limit.until());
     if (status.ok()) continue;
     if (core_.gate.is(Gate::State::kStopped)) return status;
-    if (!is_held()) return patience.RunOut(std::string(status.message()), reply);
+    if (!is_held()) return limit.RunOut(std::string(status.message()), reply);
     const Entry& entry = *core_.state.catalog().Find(generation);
-    return patience.RunOut(absl::StrCat(Quoted(entry.name()), " waits for ",
-                                        DescribeWait(*entry.team, core_.state.trainers())),
-                           reply);
+    return limit.RunOut(absl::StrCat(Quoted(entry.name()), " waits for ",
+                                     DescribeWait(*entry.team, core_.state.trainers())),
+                        reply);
   }
   return absl::OkStatus();
 }

@@ -30,7 +30,7 @@ class Rounds {
   // Whether a round has yet to let go of the trainer's last whole push.
   bool Holds(uint64_t trainer);
   // Waits until no team holds the trainer back. `before_wait` is called if it has to wait.
-  absl::Status AwaitTeams(uint64_t trainer, const Patience& patience,
+  absl::Status AwaitTeams(uint64_t trainer, const WaitLimit& limit,
                           absl::FunctionRef<void()> before_wait, v1::Values& reply);
 
  private:

@@ -14,23 +14,20 @@ absl::Status Backups::Run() {
 absl::Status Backups::CopyAndDrop() {
   // Saves go on meanwhile. A snapshot that one of them retires keeps its backup until a later run
   // has copied the snapshot that takes its place.
-  v1::PeerRequest drop;
-  drop.mutable_back_up()->set_drop_retired(true);
+  v1::PeerRequest::BackUp drop;
+  drop.set_drop_retired(true);
   uint64_t version = 0;
-  shard_.ReadLedger([&](const v1::Ledger& ledger) {
+  shard_.ledger().Read([&](const v1::Ledger& ledger) {
     version = ledger.version();
-    for (const v1::Manifest& manifest : ledger.retired())
-      drop.mutable_back_up()->add_retired(manifest.id());
+    for (const v1::Manifest& manifest : ledger.retired()) drop.add_retired(manifest.id());
   });
   // A standby that has taken over early may lack the parts that it is to back up.
-  v1::PeerRequest fetch;
-  fetch.mutable_fetch();
-  const absl::Status fetched = coordinator_.Ask(fetch, absl::InfiniteFuture()).status();
+  const absl::Status fetched =
+      coordinator_.Ask(v1::PeerRequest::Fetch(), absl::InfiniteFuture()).status();
 
-  v1::PeerRequest copy;
-  copy.mutable_back_up();
-  ASSIGN_OR_RETURN(const Answers copied, coordinator_.Ask(copy, absl::InfiniteFuture()));
-  if (copied.empty() || std::ranges::any_of(copied, [&](const v1::PeerResponse& shard) {
+  ASSIGN_OR_RETURN(const std::vector<v1::BackUpReply> copied,
+                   coordinator_.Ask(v1::PeerRequest::BackUp(), absl::InfiniteFuture()));
+  if (copied.empty() || std::ranges::any_of(copied, [&](const v1::BackUpReply& shard) {
         return shard.ledger_version() < version;
       }))
     return absl::UnavailableError("a shard has yet to hear of the newest snapshot");

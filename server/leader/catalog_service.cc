@@ -64,8 +64,25 @@ absl::Status CatalogService::CheckTarget(const std::string& job, const Spec& ali
   return alias.CheckShares(target.definition());
 }
 
-absl::Status CatalogService::Attach(const std::string& job, const std::vector<Spec>& specs,
-                                    uint64_t creator, Response& response) {
+absl::Status CatalogService::Attach(const std::string& job, const Spec& spec,
+                                    Response::Result& result) {
+  ASSIGN_OR_RETURN(v1::TensorInfo existing, Describe(job, spec.name()));
+  if (const std::string differences = Differences(existing.definition(), spec.definition);
+      !differences.empty()) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(Quoted(spec.name()), " exists with another definition (", differences,
+                     "). Nothing has changed. ",
+                     IsAlterable(existing.definition(), spec.definition)
+                         ? "To change it and keep its weights, use alter, or `paramctl set`"
+                         : "Use another name, or another job"));
+  }
+  result.set_outcome(Response::ATTACHED);
+  *result.mutable_tensor() = std::move(existing);
+  return absl::OkStatus();
+}
+
+absl::Status CatalogService::CheckClaims(const std::string& job, const std::vector<Spec>& specs,
+                                         uint64_t creator, Response& response) {
   int count = coordinator_.ledger().tensors_size();
   size_t bytes = coordinator_.ledger_bytes();
   const bool has_quota = options_.HasQuota(job);
@@ -78,22 +95,10 @@ absl::Status CatalogService::Attach(const std::string& job, const std::vector<Sp
   }
   for (const Spec& spec : specs) {
     Response::Result& result = *response.add_results();
-    absl::StatusOr<v1::TensorInfo> existing = Describe(job, spec.name());
-    if (existing.ok()) {
-      if (const std::string differences = Differences(existing->definition(), spec.definition);
-          !differences.empty()) {
-        return absl::AlreadyExistsError(
-            absl::StrCat(Quoted(spec.name()), " exists with another definition (", differences,
-                         "). Nothing has changed. ",
-                         IsAlterable(existing->definition(), spec.definition)
-                             ? "To change it and keep its weights, use alter, or `paramctl set`"
-                             : "Use another name, or another job"));
-      }
-      result.set_outcome(Response::ATTACHED);
-      *result.mutable_tensor() = *std::move(existing);
+    if (absl::Status attached = Attach(job, spec, result); !absl::IsNotFound(attached)) {
+      RETURN_IF_ERROR(attached);
       continue;
     }
-    if (!absl::IsNotFound(existing.status())) return existing.status();
     const auto draft = coordinator_.drafts().find({job, spec.name()});
     if (draft != coordinator_.drafts().end() && draft->second.creator != creator) {
       return absl::UnavailableError(
@@ -143,7 +148,7 @@ absl::Status CatalogService::Claim(const std::string& job, const std::vector<Spe
   if (claimed.empty()) return absl::OkStatus();
 
   drafting_ = true;
-  const absl::StatusOr<Answers> answers = coordinator_.SendDrafts();
+  const absl::StatusOr<std::vector<v1::AdoptReply>> answers = coordinator_.SendDrafts();
   for (const int i : claimed) drafts[{job, specs[i].name()}].lapses = Now() + options_.claim;
   if (!answers.ok()) {
     if (absl::IsUnavailable(answers.status())) return answers.status();
@@ -152,7 +157,7 @@ absl::Status CatalogService::Claim(const std::string& job, const std::vector<Spe
     return answers.status();
   }
   std::set<uint64_t> incomplete;
-  for (const v1::PeerResponse& answer : *answers)
+  for (const v1::AdoptReply& answer : *answers)
     incomplete.insert(answer.incomplete().begin(), answer.incomplete().end());
   const auto ready = [&](int i) {
     return !incomplete.contains(response.results(i).tensor().generation()) &&
@@ -177,18 +182,28 @@ absl::Status CatalogService::Claim(const std::string& job, const std::vector<Spe
 absl::Status CatalogService::Create(const std::string& job, const v1::CreateRequest& request,
                                     absl::Time deadline, Response& response) {
   ASSIGN_OR_RETURN(const std::vector<Spec> specs, CheckDefinitions(request));
-  return coordinator_.Turn("creating tensors", deadline, [&] {
+  // A trainer that starts again only attaches, and need not wait while another job has the ledger.
+  if (std::ranges::all_of(specs,
+                          [&](const Spec& spec) { return Describe(job, spec.name()).ok(); })) {
+    absl::Status status = coordinator_.JobTurn(job, "attaching to tensors", deadline, [&] {
+      for (const Spec& spec : specs) RETURN_IF_ERROR(Attach(job, spec, *response.add_results()));
+      return absl::OkStatus();
+    });
+    if (!absl::IsNotFound(status)) return status;
+    response.Clear();
+  }
+  return coordinator_.LedgerTurn(job, "creating tensors", deadline, [&] {
     std::erase_if(coordinator_.drafts(), [&](const auto& draft) {
       return draft.second.creator != request.creator() && draft.second.lapses < Now();
     });
-    RETURN_IF_ERROR(Attach(job, specs, request.creator(), response));
+    RETURN_IF_ERROR(CheckClaims(job, specs, request.creator(), response));
     return Claim(job, specs, request, response);
   });
 }
 
 absl::Status CatalogService::DropLapsedDrafts() {
   if (!drafting_) return absl::OkStatus();
-  return coordinator_.Turn("dropping lapsed claims", Now() + absl::Seconds(3), [&] {
+  return coordinator_.LedgerTurn("", "dropping lapsed claims", Now() + absl::Seconds(3), [&] {
     auto& drafts = coordinator_.drafts();
     const size_t lapsed =
         std::erase_if(drafts, [](const auto& draft) { return draft.second.lapses < Now(); });
@@ -205,7 +220,7 @@ absl::Status CatalogService::Remove(const std::string& job, const v1::RemoveRequ
   if (request.tensors().empty()) wanted[request.name()] = request.generation();
   for (const v1::RemoveRequest::Tensor& tensor : request.tensors())
     wanted[tensor.name()] = tensor.generation();
-  return coordinator_.Turn("removing tensors", deadline, [&] {
+  return coordinator_.LedgerTurn(job, "removing tensors", deadline, [&] {
     std::set<std::string_view> names;
     for (const auto& [name, generation] : wanted) {
       const absl::StatusOr<v1::TensorInfo> info = Describe(job, name);
@@ -231,7 +246,7 @@ absl::Status CatalogService::Remove(const std::string& job, const v1::RemoveRequ
           absl::StrFormat("%s has the second name %s; remove that first",
                           Quoted(entry.definition().shares()), Quoted(entry.definition().name())));
     }
-    const auto decide = [&](const Answers& /*drained*/) {
+    const auto decide = [&](const Drained& /*drained*/) {
       Act act;
       *act.mutable_adopt()->mutable_ledger() = std::move(next);
       return act;
@@ -243,13 +258,13 @@ absl::Status CatalogService::Remove(const std::string& job, const v1::RemoveRequ
 absl::Status CatalogService::Set(const std::string& job, const v1::SetRequest& request,
                                  absl::Time deadline, v1::SetResponse& response) {
   RETURN_IF_ERROR(CheckRate(request.lr()));
-  return coordinator_.Turn("setting a rate", deadline, [&]() -> absl::Status {
+  return coordinator_.LedgerTurn(job, "setting a rate", deadline, [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const v1::TensorInfo info, Describe(job, request.name()));
     ASSIGN_OR_RETURN(const Spec spec, Spec::Create(info.definition()));
     RETURN_IF_ERROR(spec.CheckTrainable());
     RETURN_IF_ERROR(coordinator_
                         .Cut(job,
-                             [&](const Answers& drained) {
+                             [&](const Drained& drained) {
                                for (const v1::TensorState& state : MergeTensors(drained)) {
                                  if (state.info().generation() == info.generation())
                                    response.set_step(state.info().step());

@@ -39,9 +39,11 @@ class CatalogService {
   absl::StatusOr<v1::TensorInfo> Describe(const std::string& job, const std::string& name);
   absl::Status CheckTarget(const std::string& job, const Spec& alias,
                            const std::vector<Spec>& specs);
+  // NOT_FOUND unless the tensor exists.
+  absl::Status Attach(const std::string& job, const Spec& spec, v1::CreateResponse::Result& result);
   // Fills in the results of the names that exist, and checks that the others can be claimed.
-  absl::Status Attach(const std::string& job, const std::vector<Spec>& specs, uint64_t creator,
-                      v1::CreateResponse& response);
+  absl::Status CheckClaims(const std::string& job, const std::vector<Spec>& specs, uint64_t creator,
+                           v1::CreateResponse& response);
   absl::Status Claim(const std::string& job, const std::vector<Spec>& specs,
                      const v1::CreateRequest& request, v1::CreateResponse& response);
 

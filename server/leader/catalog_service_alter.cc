@@ -28,7 +28,7 @@ bool ConcernsClients(const Spec& from, const Spec& to) {
 }
 
 // A shard converts one tensor at a time, and holds both its forms meanwhile.
-absl::Status CheckRoom(const Renewed& renewed, const v1::PeerResponse& shard) {
+absl::Status CheckRoom(const Renewed& renewed, const v1::DrainReply& shard) {
   double growth = 0;
   double largest = 0;
   for (const v1::TensorState& state : shard.tensors()) {
@@ -65,7 +65,7 @@ absl::Status CheckNoOpenRound(const Renewed& renewed, Job& job) {
 
 // The rest of a push would no longer find its tensors. Only a trainer that seems to have died is
 // not waited for.
-absl::Status CheckNoOpenPush(const Answers& drained, Job& job) {
+absl::Status CheckNoOpenPush(const Drained& drained, Job& job) {
   constexpr double kDeadSeconds = 30;
   const TrainerIds unfinished = Unfinished(drained);
   if (unfinished.empty()) return absl::OkStatus();
@@ -83,7 +83,7 @@ absl::Status CheckNoOpenPush(const Answers& drained, Job& job) {
 
 absl::Status CatalogService::Alter(const std::string& job, const v1::AlterRequest& request,
                                    absl::Time deadline) {
-  return coordinator_.Turn("altering tensors", deadline, [&]() -> absl::Status {
+  return coordinator_.LedgerTurn(job, "altering tensors", deadline, [&]() -> absl::Status {
     v1::PeerRequest::Act act;
     v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() = coordinator_.ledger();
     std::map<std::string, v1::CatalogEntry*> entries;
@@ -116,10 +116,10 @@ absl::Status CatalogService::Alter(const std::string& job, const v1::AlterReques
     if (next.ByteSizeLong() > std::max<size_t>(kMaxCatalogBytes, coordinator_.ledger_bytes()))
       return absl::ResourceExhaustedError(
           absl::StrCat("the catalog would pass ", HumanBytes(kMaxCatalogBytes)));
-    const auto decide = [&](const Answers& drained) -> absl::StatusOr<v1::PeerRequest::Act> {
+    const auto decide = [&](const Drained& drained) -> absl::StatusOr<v1::PeerRequest::Act> {
       RETURN_IF_ERROR(CheckNoOpenRound(renewed, *shard_.job(job)));
       if (!renewed.empty()) RETURN_IF_ERROR(CheckNoOpenPush(drained, *shard_.job(job)));
-      for (const v1::PeerResponse& shard : drained) RETURN_IF_ERROR(CheckRoom(renewed, shard));
+      for (const v1::DrainReply& shard : drained) RETURN_IF_ERROR(CheckRoom(renewed, shard));
       return std::move(act);
     };
     return coordinator_.Cut(job, decide).status();

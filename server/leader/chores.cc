@@ -5,6 +5,7 @@
 #include <map>
 #include <string_view>
 
+#include "proto/base/backoff.h"
 #include "proto/base/environment.h"
 
 namespace paramd {
@@ -19,7 +20,7 @@ constexpr absl::Duration kBackupTick = absl::Milliseconds(200);
 // from each leader's start, leaders that are often preempted would never save.
 absl::Duration Chores::FirstPause() const {
   auto oldest = absl::ToUnixMicros(WallTime());
-  shard_.ReadLedger([&](const v1::Ledger& ledger) {
+  shard_.ledger().Read([&](const v1::Ledger& ledger) {
     std::map<std::string_view, int64_t> saved;
     for (const v1::Manifest& manifest : ledger.snapshots())
       saved[manifest.job()] = manifest.unix_micros();
@@ -38,12 +39,12 @@ void Chores::SavePeriodically() {
   if (interval == absl::ZeroDuration()) return;
   for (absl::Duration pause = FirstPause(); !halted_.WaitFor(pause);) {
     // A shard that has yet to join its cluster reports that, and has nothing new to save.
-    if (!shard_.AwaitServing(absl::InfinitePast()).ok()) {
+    if (!shard_.life().is_serving()) {
       pause = std::min(interval, absl::Seconds(1));
       continue;
     }
     const absl::Time start = Now();
-    const absl::Status status = snapshots_.SaveChangedJobs();
+    const absl::Status status = saves_.SaveChangedJobs();
     if (halted_.notified()) return;
     shard_.problems().Set(v1::Problem::SNAPSHOTS, status);
     snapshot_failures_ += status.ok() ? 0 : 1;
@@ -59,16 +60,19 @@ void Chores::BackUpWhenDue() {
   // may lack backups.
   using Occasion = std::array<uint64_t, 3>;
   Occasion handled{};
-  for (absl::Duration pause = kBackupTick; !halted_.WaitFor(pause);) {
+  for (Backoff backoff(kBackupTick, kRetry); backoff.Pause(halted_);) {
     Occasion occasion{};
-    shard_.ReadLedger([&](const v1::Ledger& ledger) {
+    shard_.ledger().Read([&](const v1::Ledger& ledger) {
       occasion = {ledger.snapshots().empty() ? 0 : ledger.snapshots().rbegin()->id(),
                   ledger.restore(), ledger.rejoined_version()};
     });
-    if (occasion == handled && !backups_.failed()) continue;
-    const bool done = shard_.AwaitServing(absl::InfinitePast()).ok() && backups_.Run().ok();
-    if (done) handled = occasion;
-    pause = done ? kBackupTick : std::min(2 * pause, kRetry);
+    if (occasion == handled && !backups_.failed()) {
+      backoff.Reset();
+      continue;
+    }
+    if (!shard_.life().is_serving() || !backups_.Run().ok()) continue;
+    handled = occasion;
+    backoff.Reset();
   }
 }
 

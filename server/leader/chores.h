@@ -6,7 +6,7 @@
 
 #include "server/leader/backups.h"
 #include "server/leader/catalog_service.h"
-#include "server/leader/snapshots.h"
+#include "server/leader/saves.h"
 
 namespace paramd {
 
@@ -14,12 +14,12 @@ namespace paramd {
 // holds up another, and returns once the leader is `halted`.
 class Chores {
  public:
-  Chores(const NodeOptions& options, Shard& shard, CatalogService& catalog_service,
-         Snapshots& snapshots, Backups& backups, const Notification& halted)
+  Chores(const NodeOptions& options, Shard& shard, CatalogService& catalog_service, Saves& saves,
+         Backups& backups, const Notification& halted)
       : options_(options),
         shard_(shard),
         catalog_service_(catalog_service),
-        snapshots_(snapshots),
+        saves_(saves),
         backups_(backups),
         halted_(halted) {}
 
@@ -37,7 +37,7 @@ class Chores {
   const NodeOptions& options_;
   Shard& shard_;
   CatalogService& catalog_service_;
-  Snapshots& snapshots_;
+  Saves& saves_;
   Backups& backups_;
   const Notification& halted_;
   std::atomic<uint64_t> snapshot_failures_ = 0;

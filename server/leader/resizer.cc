@@ -1,6 +1,7 @@
 #include "server/leader/resizer.h"
 
 #include "absl/strings/str_cat.h"
+#include "proto/base/backoff.h"
 #include "proto/base/environment.h"
 #include "proto/limits.h"
 #include "proto/status_macros.h"
@@ -14,8 +15,6 @@ namespace {
 constexpr absl::Duration kPause = absl::Milliseconds(20);
 // For a trainer that has fallen silent part way through a push.
 constexpr absl::Duration kPatience = absl::Seconds(10);
-
-absl::Time Soon() { return Now() + absl::Seconds(30); }
 
 absl::Status Interrupted() { return absl::UnavailableError("the resize was interrupted"); }
 
@@ -53,24 +52,27 @@ absl::Status Resizer::Plan(uint32_t shards, const Processes& processes, v1::Clus
   for (uint32_t shard = 0; shard < shards; ++shard) {
     const v1::Seat& seat = map.seats(static_cast<int>(shard));
     if (shard >= present.shards()) plan.add_added(seat.primary().address());
-    if (!seat.has_standby()) spares > 0 ? void(--spares) : plan.add_unprotected(shard);
+    if (seat.has_standby()) continue;
+    if (spares == 0) plan.add_unprotected(shard);
+    if (spares > 0) --spares;
   }
   return absl::OkStatus();
 }
 
-absl::Status Resizer::Tell(Move::Step step, bool old_shards, bool new_shards, Move move) {
-  v1::PeerRequest request;
-  *request.mutable_move() = std::move(move);
-  request.mutable_move()->set_id(id_);
-  request.mutable_move()->set_step(step);
+absl::Status Resizer::Tell(Move::Step step, Audience audience, Move move) {
+  move.set_id(id_);
+  move.set_step(step);
+  v1::PeerRequest envelope;
   if (step == Move::EXPECT) {
-    *request.mutable_move()->mutable_target() = target_;
-    *request.mutable_map() = *pool_.map();
+    *move.mutable_target() = target_;
+    *envelope.mutable_map() = *pool_.map();
   }
+  const ShardRange range{
+      audience == Audience::kNew ? shards_before_ : 0,
+      audience == Audience::kOld ? shards_before_ : std::max(target_.shards(), shards_before_)};
   const bool lengthy = step == Move::AWAIT || step == Move::HAND_OVER;
-  return coordinator_.AskSeats(
-      request, lengthy ? absl::InfiniteFuture() : Soon(), old_shards ? 0 : shards_before_,
-      new_shards ? std::max(target_.shards(), shards_before_) : shards_before_);
+  return coordinator_.Ask(move, lengthy ? absl::InfiniteFuture() : Soon(), envelope, range)
+      .status();
 }
 
 Resizer::Move Resizer::Briefing(bool with_seed) {
@@ -110,17 +112,18 @@ absl::Status Resizer::Begin(uint32_t shards, v1::ResizePlan& plan) {
   spdlog::info("resizing from {} shards to {}", shards_before_, shards);
   // The new shards take a moment to take their seats.
   const Move seed = Briefing(/*with_seed=*/true);
-  absl::Status status;
-  for (const absl::Time limit = Now() + absl::Seconds(2);
-       absl::IsUnavailable(status = Tell(Move::EXPECT, false, true, seed)) && Now() < limit;)
-    Sleep(kPause);
-  RETURN_IF_ERROR(status);
-  RETURN_IF_ERROR(Tell(Move::EXPECT, true, false));
-  return Tell(Move::SEND, true, true);
+  const absl::Time limit = Now() + absl::Seconds(2);
+  for (Backoff backoff(absl::Milliseconds(2), kPause);;) {
+    absl::Status status = Tell(Move::EXPECT, Audience::kNew, seed);
+    if (status.ok()) break;
+    if (!absl::IsUnavailable(status) || !backoff.Pause(limit)) return status;
+  }
+  RETURN_IF_ERROR(Tell(Move::EXPECT, Audience::kOld));
+  return Tell(Move::SEND, Audience::kAll);
 }
 
 absl::Status Resizer::Copy() {
-  RETURN_IF_ERROR(Tell(Move::AWAIT, true, false));
+  RETURN_IF_ERROR(Tell(Move::AWAIT, Audience::kOld));
   // No slot is to be without a standby after the switch, if the pool has one for it.
   const auto is_seeding = [&, limit = Soon()] {
     const Pool::View view = pool_.view();
@@ -131,9 +134,9 @@ absl::Status Resizer::Copy() {
     });
   };
   for (; is_seeding(); Sleep(kPause)) RETURN_IF_ERROR(CheckRunning());
-  v1::PeerRequest fetch;
-  fetch.mutable_fetch();
-  return coordinator_.AskSeats(fetch, absl::InfiniteFuture(), 0, target_.shards());
+  return coordinator_
+      .Ask(v1::PeerRequest::Fetch(), absl::InfiniteFuture(), {}, ShardRange{0, target_.shards()})
+      .status();
 }
 
 absl::Status Resizer::Commit() {
@@ -159,18 +162,18 @@ absl::Status Resizer::Commit() {
   return committed ? absl::OkStatus() : Interrupted();
 }
 
-absl::Status Resizer::HandOver(const Answers& drained) {
+absl::Status Resizer::HandOver(const Drained& drained) {
   Move close;
   for (const uint64_t trainer : Unfinished(drained)) close.add_unfinished(trainer);
-  RETURN_IF_ERROR(Tell(Move::CLOSE, true, false, std::move(close)));
-  RETURN_IF_ERROR(Tell(Move::BRIEF, false, true, Briefing(/*with_seed=*/false)));
-  RETURN_IF_ERROR(Tell(Move::HAND_OVER, true, true));
+  RETURN_IF_ERROR(Tell(Move::CLOSE, Audience::kOld, std::move(close)));
+  RETURN_IF_ERROR(Tell(Move::BRIEF, Audience::kNew, Briefing(/*with_seed=*/false)));
+  RETURN_IF_ERROR(Tell(Move::HAND_OVER, Audience::kAll));
   return Commit();
 }
 
 absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& plan) {
   RETURN_IF_ERROR(
-      coordinator_.Turn("starting a resize", deadline, [&] { return Begin(shards, plan); }));
+      coordinator_.ClusterTurn("starting a resize", deadline, [&] { return Begin(shards, plan); }));
   if (plan.moves().empty()) return absl::OkStatus();
   RETURN_IF_ERROR(Copy());
   const absl::Time limit = Now() + kPatience;
@@ -179,19 +182,20 @@ absl::Status Resizer::Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& 
     // Pushes must not be held for an etcd that is known to be away.
     RETURN_IF_ERROR(Within("etcd", pool_.Update([](auto&&...) { return false; })));
     RETURN_IF_ERROR(Within("etcd", pool_.view().error));
-    const absl::Status status = coordinator_.Turn("switching to the new shards", Soon(), [&] {
-      RETURN_IF_ERROR(CheckRunning());
-      return coordinator_.Switch([&](const Answers& drained) {
-        waits = Now() < limit && !Unfinished(drained).empty();
-        return waits ? Interrupted() : HandOver(drained);
-      });
-    });
+    const absl::Status status =
+        coordinator_.ClusterTurn("switching to the new shards", Soon(), [&] {
+          RETURN_IF_ERROR(CheckRunning());
+          return coordinator_.Switch([&](const Drained& drained) {
+            waits = Now() < limit && !Unfinished(drained).empty();
+            return waits ? Interrupted() : HandOver(drained);
+          });
+        });
     if (!waits) RETURN_IF_ERROR(status);
     if (waits) halted_.WaitFor(10 * kPause);
   }
   spdlog::info("the cluster has {} shards now", shards);
-  v1::PeerRequest tidy;
-  tidy.mutable_move()->set_step(Move::TIDY);
+  Move tidy;
+  tidy.set_step(Move::TIDY);
   coordinator_.Ask(tidy, absl::InfiniteFuture()).IgnoreError();
   return absl::OkStatus();
 }
@@ -201,7 +205,7 @@ absl::Status Resizer::Resize(const v1::ResizeRequest& request, absl::Time deadli
   if (request.shards() == 0 || request.shards() > kMaxShards)
     return absl::InvalidArgumentError(absl::StrCat("a cluster has 1 to ", kMaxShards, " shards"));
   if (request.dry_run()) {
-    return coordinator_.Turn("planning a resize", deadline, [&] {
+    return coordinator_.LedgerTurn("", "planning a resize", deadline, [&] {
       const Pool::View view = pool_.view();
       v1::ClusterMap map = *view.map;
       if (map.placement().shards() != coordinator_.shards()) return Interrupted();
@@ -215,7 +219,7 @@ absl::Status Resizer::Resize(const v1::ResizeRequest& request, absl::Time deadli
     if (status.ok() || plan.moves().empty()) return status;
     spdlog::warn("the resize has stopped: {}", status.message());
     coordinator_.EndMove();
-    coordinator_.Turn("ending a resize", Soon(), [] { return absl::OkStatus(); }).IgnoreError();
+    coordinator_.RejoinIfNeeded(Soon()).IgnoreError();
     return status;
   });
 }

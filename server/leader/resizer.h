@@ -7,6 +7,7 @@
 #include "server/leader/coordinator.h"
 #include "server/leader/snapshots.h"
 #include "server/membership/pool.h"
+#include "server/shard/shard.h"
 
 namespace paramd {
 
@@ -38,14 +39,15 @@ class Resizer {
   absl::Status Plan(uint32_t shards, const Processes& processes, v1::ClusterMap& map,
                     v1::ResizePlan& plan) const;
   absl::Status Run(uint32_t shards, absl::Time deadline, v1::ResizePlan& plan);
-  // Has the old shards take a step, the new ones, or both.
-  absl::Status Tell(Move::Step step, bool old_shards, bool new_shards, Move move = {});
+  // Which shards take a step: those from before the resize, those that it adds, or both.
+  enum class Audience : uint8_t { kOld, kNew, kAll };
+  absl::Status Tell(Move::Step step, Audience audience, Move move = {});
   Move Briefing(bool with_seed);
   absl::Status Begin(uint32_t shards, v1::ResizePlan& plan);
   absl::Status Copy();
   absl::Status CheckRunning() const;
   // Within the cut.
-  absl::Status HandOver(const Answers& drained);
+  absl::Status HandOver(const Drained& drained);
   absl::Status Commit();
 
   Pool& pool_;

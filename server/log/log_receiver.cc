@@ -1,7 +1,6 @@
 #include "server/log/log_receiver.h"
 
 #include "proto/base/environment.h"
-#include "proto/status_macros.h"
 #include "server/log/log_shipper.h"
 
 namespace paramd {
@@ -30,7 +29,8 @@ absl::Status LogReceiver::CheckMoving(uint64_t batch) {
   return failure_;
 }
 
-absl::Status LogReceiver::Take(const v1::PeerRequest::LogBatch& batch, v1::PeerResponse& response) {
+absl::Status LogReceiver::Take(const v1::PeerRequest::LogBatch& batch,
+                               v1::LogBatchReply& response) {
   // A batch can take long, as with a restore. Its repeats show the log shipper that the work goes
   // on.
   const TimedMutex::Lock lock = work_.LockBy(Now() + absl::Milliseconds(200));

@@ -27,7 +27,7 @@ class LogReceiver {
       Replay replay, bool stages, std::function<uint64_t()> progress = [] { return 0; })
       : replay_(std::move(replay)), stages_(stages), progress_(std::move(progress)) {}
 
-  absl::Status Take(const v1::PeerRequest::LogBatch& batch, v1::PeerResponse& response);
+  absl::Status Take(const v1::PeerRequest::LogBatch& batch, v1::LogBatchReply& response);
 
   // Answers every later batch with `why`, and returns once it replays none.
   void Refuse(absl::Status why);

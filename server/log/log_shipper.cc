@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "proto/base/backoff.h"
 #include "proto/base/environment.h"
 
 namespace paramd {
@@ -10,6 +11,7 @@ namespace {
 constexpr size_t kBatchBytes = size_t{2} << 20;
 constexpr size_t kQueueBytes = 8 * kBatchBytes;
 constexpr absl::Duration kHeartbeat = absl::Milliseconds(200);
+constexpr absl::Duration kRetry = absl::Milliseconds(10);
 constexpr absl::Duration kMostSilence = absl::Seconds(2);
 // A network that is slower than this is taken for a broken one.
 constexpr double kLeastBytesPerSecond = 8e6;
@@ -69,14 +71,6 @@ absl::Status LogShipper::Flush(absl::Time deadline) {
   return done() ? absl::OkStatus() : absl::UnavailableError("it does not answer");
 }
 
-absl::Status LogShipper::Ask(const v1::PeerRequest& request, v1::PeerResponse& response,
-                             absl::Time deadline) {
-  v1::PeerRequest signed_request = envelope_;
-  signed_request.clear_log_batch();
-  signed_request.MergeFrom(request);
-  return asks_->Call(signed_request, deadline, response);
-}
-
 void LogShipper::Require() {
   const MutexLock lock(mu_);
   required_ = true;
@@ -84,7 +78,7 @@ void LogShipper::Require() {
 
 bool LogShipper::required() const {
   const MutexLock lock(mu_);
-  return required_ && !team_change_;
+  return required_ && !outcome_;
 }
 
 absl::Status LogShipper::Confirm(absl::Time deadline) {
@@ -92,11 +86,11 @@ absl::Status LogShipper::Confirm(absl::Time deadline) {
   if (!required_) return absl::OkStatus();
   // Once the log shipper has failed, changes are no longer appended to it.
   const auto confirmed = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return team_change_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
+    return outcome_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
   };
   wanted_ |= !confirmed();
   if (!mu_.AwaitUntil(confirmed, deadline)) return WaitingForStandby();
-  return team_change_.value_or(absl::OkStatus());
+  return outcome_.value_or(absl::OkStatus());
 }
 
 absl::Status LogShipper::status() const {
@@ -121,7 +115,7 @@ bool LogShipper::IsLost() const {
 
 absl::Status LogShipper::CheckFlowing() const {
   const MutexLock lock(mu_);
-  return required_ && !team_change_ && IsLostLocked() ? WaitingForStandby() : absl::OkStatus();
+  return required_ && !outcome_ && IsLostLocked() ? WaitingForStandby() : absl::OkStatus();
 }
 
 void LogShipper::Fail(absl::Status why) {
@@ -137,10 +131,10 @@ void LogShipper::Fail(absl::Status why) {
   if (!status().ok()) failed_();
 }
 
-void LogShipper::End(absl::Status team_change) {
+void LogShipper::End(absl::Status outcome) {
   {
     const MutexLock lock(mu_);
-    if (!team_change_) team_change_ = std::move(team_change);
+    if (!outcome_) outcome_ = std::move(outcome);
   }
   Fail(absl::OkStatus());
 }
@@ -175,10 +169,10 @@ size_t LogShipper::NextBatch(v1::PeerRequest& request) {
 absl::Status LogShipper::Deliver(const v1::PeerRequest& request) {
   const absl::Duration patience =
       absl::Seconds(1 + (static_cast<double>(request.ByteSizeLong()) / kLeastBytesPerSecond));
-  while (!closed_) {
+  for (Backoff backoff(kRetry, kRetry); !closed_; backoff.Pause()) {
     const absl::Time start = Now();
-    v1::PeerResponse response;
-    absl::Status status = channel_->Call(request, start + patience, response);
+    v1::LogBatchReply response;
+    absl::Status status = channel_->Send(request, start + patience, response);
     {
       const MutexLock lock(mu_);
       failures_ = status.ok() ? 0 : failures_ + 1;
@@ -187,9 +181,9 @@ absl::Status LogShipper::Deliver(const v1::PeerRequest& request) {
         heard_ = Now();
       }
     }
-    if (status.ok() ? !response.busy() : !absl::IsUnavailable(status) || (IsLost() && !required()))
-      return status;
-    Sleep(absl::Milliseconds(10));
+    if (status.ok() && !response.busy()) return status;
+    // A receiver that may be taken for up to date is never given up here. Only the map can drop it.
+    if (!status.ok() && (!absl::IsUnavailable(status) || (IsLost() && !required()))) return status;
   }
   return absl::UnavailableError("the copy was called off");
 }

@@ -35,8 +35,13 @@ class LogShipper final : public LogSink {
   // Waits until the receiver has all that was appended.
   absl::Status Flush(absl::Time deadline);
   // Makes another call of the receiver's process, for as long as the log shipper lasts.
-  absl::Status Ask(const v1::PeerRequest& request, v1::PeerResponse& response,
-                   absl::Time deadline = absl::InfiniteFuture());
+  template <typename Request>
+  absl::StatusOr<ReplyTo<Request>> Ask(Request request,
+                                       absl::Time deadline = absl::InfiniteFuture(),
+                                       v1::PeerRequest envelope = {}) {
+    envelope.MergeFrom(envelope_);
+    return asks_->Call(std::move(envelope), std::move(request), deadline);
+  }
 
   // From now on the receiver may be taken for up to date. So the log shipper no longer gives up on
   // it by itself, and nothing is to be acknowledged without Confirm.
@@ -67,7 +72,7 @@ class LogShipper final : public LogSink {
 
  private:
   bool IsLostLocked() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  void End(absl::Status team_change);
+  void End(absl::Status outcome);
   void Run();
   // Returns how many events it holds.
   size_t NextBatch(v1::PeerRequest& request);
@@ -95,7 +100,7 @@ class LogShipper final : public LogSink {
   int failures_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(mu_);
   // What Confirm answers once the log shipper has ended.
-  std::optional<absl::Status> team_change_ ABSL_GUARDED_BY(mu_);
+  std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mu_);
 
   Task sender_;
 };

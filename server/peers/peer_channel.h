@@ -8,6 +8,8 @@
 #include "absl/time/time.h"
 #include "proto/net/network.h"
 #include "proto/peer.pb.h"
+#include "proto/status_macros.h"
+#include "server/peers/calls.h"
 
 namespace paramd {
 
@@ -16,8 +18,17 @@ class PeerChannel {
  public:
   explicit PeerChannel(std::unique_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
-  // UNAVAILABLE if the process cannot be reached in time.
-  absl::Status Call(const v1::PeerRequest& request, absl::Time deadline,
+  // `envelope` is signed. UNAVAILABLE if the process cannot be reached in time.
+  template <typename Request>
+  absl::StatusOr<ReplyTo<Request>> Call(v1::PeerRequest envelope, Request request,
+                                        absl::Time deadline) {
+    ReplyTo<Request> reply;
+    RETURN_IF_ERROR(Send(Enclose(std::move(envelope), std::move(request)), deadline, reply));
+    return reply;
+  }
+
+  // The same for a request that is in its envelope already.
+  absl::Status Send(const v1::PeerRequest& request, absl::Time deadline,
                     google::protobuf::MessageLite& response) {
     const absl::Status status = channel_->Call("Peering/Call", request, deadline, response);
     // Shards take on new tokens one after another.

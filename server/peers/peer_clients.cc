@@ -38,8 +38,11 @@ v1::PeerRequest PeerClients::Envelope(uint32_t shard) const {
   return request;
 }
 
-absl::Status PeerClients::Call(uint32_t shard, v1::PeerRequest request, absl::Time deadline,
-                               v1::PeerResponse& response) {
+absl::Status PeerClients::Send(uint32_t shard, v1::PeerRequest request, absl::Time deadline,
+                               google::protobuf::MessageLite& reply) {
+  request.MergeFrom(Envelope(shard));
+  if (PeerHandler* self = self_; self != nullptr && shard == kLeader)
+    return self->Handle(request, deadline, reply);
   std::shared_ptr<PeerChannel> channel;
   {
     const MutexLock lock(mu_);
@@ -51,8 +54,7 @@ absl::Status PeerClients::Call(uint32_t shard, v1::PeerRequest request, absl::Ti
     if (kept == nullptr) kept = Dial(known->seats(index).primary().address());
     channel = kept;
   }
-  request.MergeFrom(Envelope(shard));
-  return channel->Call(request, deadline, response);
+  return channel->Send(request, deadline, reply);
 }
 
 void PeerClients::Prune() {

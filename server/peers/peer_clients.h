@@ -19,7 +19,7 @@ std::function<MapPtr()> MapSource(const NodeOptions& options, const Pool* pool);
 // Signs a request as coming from this shard.
 void Sign(const NodeOptions& options, v1::PeerRequest& request);
 
-// Who the other shards are just now, and the lines to them. Thread-safe.
+// Who the other shards are just now, and the channels to them. Thread-safe.
 class PeerClients {
  public:
   PeerClients(const NodeOptions& options, Network& network, std::function<MapPtr()> map)
@@ -33,13 +33,22 @@ class PeerClients {
   // Such as "shard 2 (127.0.0.1:7402)".
   std::string Label(uint32_t shard) const;
 
-  // The leader signs with its own term, whatever the map has come to say.
-  void set_term(uint64_t term) { term_ = term; }
+  // From now on, calls are signed with the leader's own term, whatever the map comes to say, and
+  // those for the leader go straight to `self`.
+  void Lead(uint64_t term, PeerHandler& self) {
+    term_ = term;
+    self_ = &self;
+  }
   // A signed request for that shard, with nothing in it yet.
   v1::PeerRequest Envelope(uint32_t shard) const;
-  // Signs the request, and calls the shard's primary.
-  absl::Status Call(uint32_t shard, v1::PeerRequest request, absl::Time deadline,
-                    v1::PeerResponse& response);
+  // Calls the shard's primary. `envelope` has whatever the call needs beside its signature.
+  template <typename Request>
+  absl::StatusOr<ReplyTo<Request>> Call(uint32_t shard, Request request, absl::Time deadline,
+                                        v1::PeerRequest envelope = {}) {
+    ReplyTo<Request> reply;
+    RETURN_IF_ERROR(Send(shard, Enclose(std::move(envelope), std::move(request)), deadline, reply));
+    return reply;
+  }
 
   // Fails the calls to those that are primaries no longer.
   void Prune();
@@ -47,10 +56,14 @@ class PeerClients {
   void Close();
 
  private:
+  absl::Status Send(uint32_t shard, v1::PeerRequest request, absl::Time deadline,
+                    google::protobuf::MessageLite& reply);
+
   const NodeOptions& options_;
   Network& network_;
   const std::function<MapPtr()> map_;
   std::atomic<uint64_t> term_ = 0;
+  std::atomic<PeerHandler*> self_ = nullptr;
 
   Mutex mu_;
   // By shard and term.

@@ -67,23 +67,24 @@ void CatalogReconciler::Drop(const std::string& job, absl::FunctionRef<bool(cons
 }
 
 absl::Status CatalogReconciler::Recover(const v1::Ledger& ledger,
-                                        const std::vector<const v1::CatalogEntry*>& missing) {
-  if (missing.empty() && !starting_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Recovered recovered, recovery_.Run(ledger, missing, starting_));
+                                        const std::vector<const v1::CatalogEntry*>& missing,
+                                        bool starting) {
+  if (missing.empty() && !starting) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Recovered recovered, recovery_.Run(ledger, missing, starting));
   for (size_t i = 0; i < missing.size(); ++i) {
     if (recovered.entries[i].tensor != nullptr)
       Install(*missing[i], std::move(recovered.entries[i]));
   }
-  if (recovered.fell_back || (starting_ && !recovered.resumed)) crashed_.merge(recovered.accounts);
-  if (starting_) {
+  if (recovered.fell_back || (starting && !recovered.resumed)) crashed_.merge(recovered.accounts);
+  if (starting) {
     for (const v1::JobState& job : recovered.jobs)
       jobs_.FindOrAdd(job.job())->Resume(job, recovered.resumed);
   }
-  starting_ = false;
   return absl::OkStatus();
 }
 
-absl::Status CatalogReconciler::Match(const v1::Ledger& ledger, const Entries& drafts) {
+absl::Status CatalogReconciler::Match(const v1::Ledger& ledger, const Entries& drafts,
+                                      bool starting) {
   absl::flat_hash_set<uint64_t> origins;
   for (const v1::CatalogEntry& entry : ledger.tensors())
     origins.insert(OriginOn(entry, options_.shard));
@@ -99,10 +100,27 @@ absl::Status CatalogReconciler::Match(const v1::Ledger& ledger, const Entries& d
     if (!held) missing.push_back(&entry);
   }
   for (const v1::CatalogEntry& draft : drafts) {
-    if (starting_) missing.push_back(&draft);
+    if (starting) missing.push_back(&draft);
   }
   jobs_.SetLosses(ledger.losses());
-  return Recover(ledger, missing);
+  return Recover(ledger, missing, starting);
+}
+
+std::vector<v1::Manifest> CatalogReconciler::SourcesNeeded(const v1::Ledger& ledger) const {
+  absl::flat_hash_set<uint64_t> held;
+  for (const JobPtr& job : jobs_.All()) {
+    for (const Entry& entry : job->Entries()) held.insert(entry.origin);
+  }
+  std::set<uint64_t> ids;
+  for (const v1::CatalogEntry& entry : ledger.tensors()) {
+    if (!held.contains(OriginOn(entry, options_.shard)) && !entry.sources().empty())
+      ids.insert(entry.sources(0).snapshot());
+  }
+  std::vector<v1::Manifest> manifests;
+  for (const uint64_t id : ids) {
+    if (const v1::Manifest* manifest = FindSnapshot(ledger, id)) manifests.push_back(*manifest);
+  }
+  return manifests;
 }
 
 absl::Status CatalogReconciler::Add(const Entries& added) {
@@ -111,10 +129,10 @@ absl::Status CatalogReconciler::Add(const Entries& added) {
     ASSIGN_OR_RETURN(const bool held, Update(entry));
     if (!held) missing.push_back(&entry);
   }
-  return Recover({}, missing);
+  return Recover({}, missing, /*starting=*/false);
 }
 
-absl::Status CatalogReconciler::MatchDrafts(const Entries& drafts, v1::PeerResponse& response) {
+absl::Status CatalogReconciler::MatchDrafts(const Entries& drafts, v1::AdoptReply& response) {
   absl::flat_hash_set<uint64_t> wanted;
   for (const v1::CatalogEntry& draft : drafts) wanted.insert(draft.generation());
   std::set<std::string> jobs_with_lapsed;
@@ -142,11 +160,6 @@ absl::Status CatalogReconciler::MatchDrafts(const Entries& drafts, v1::PeerRespo
     });
   }
   return absl::OkStatus();
-}
-
-void CatalogReconciler::StartEmpty(const v1::Ledger& ledger) {
-  starting_ = false;
-  jobs_.SetLosses(ledger.losses());
 }
 
 absl::Status CatalogReconciler::AddEmpty(const std::string& job, const v1::StreamHeader& state,

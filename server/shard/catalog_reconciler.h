@@ -34,25 +34,22 @@ class CatalogReconciler {
         budget_(budget),
         recovery_(recovery) {}
 
-  // Afterwards the shard has just the ledger's tensors, and those of `drafts` that it had saved.
-  absl::Status Match(const v1::Ledger& ledger, const Entries& drafts);
-
-  // Whether Match has yet to load what the shard had before it started.
-  bool starting() const { return starting_; }
-
+  // Afterwards the shard has just the ledger's tensors. One that is `starting` also gets back its
+  // trainers' progress, and those of `drafts` that it had saved.
+  absl::Status Match(const v1::Ledger& ledger, const Entries& drafts, bool starting);
+  // The snapshots that Match would try first, for the tensors that the shard lacks.
+  std::vector<v1::Manifest> SourcesNeeded(const v1::Ledger& ledger) const;
   // Publishes drafts.
   absl::Status Add(const Entries& added);
 
   // Afterwards the shard has just these drafts. Lists those that still lack values.
-  absl::Status MatchDrafts(const Entries& drafts, v1::PeerResponse& response);
+  absl::Status MatchDrafts(const Entries& drafts, v1::AdoptReply& response);
 
   bool HasDraft(const v1::CatalogEntry& draft) const {
     return drafts_.contains({draft.job(), draft.generation()});
   }
 
-  // For a shard that gets its state from others: it loads nothing from its own files, and makes the
-  // tensors of each job without data.
-  void StartEmpty(const v1::Ledger& ledger);
+  // For a shard that gets its state from others: makes the tensors of a job, without data.
   absl::Status AddEmpty(const std::string& job, const v1::StreamHeader& state,
                         const v1::Ledger& ledger);
   // Whether the dense blocks of these further slots fit. Widen makes room for them once they are
@@ -74,14 +71,13 @@ class CatalogReconciler {
   void Install(const v1::CatalogEntry& wanted, Entry entry);
   void Drop(const std::string& job, absl::FunctionRef<bool(const Entry&)> drop);
   absl::Status Recover(const v1::Ledger& ledger,
-                       const std::vector<const v1::CatalogEntry*>& missing);
+                       const std::vector<const v1::CatalogEntry*>& missing, bool starting);
 
   const NodeOptions& options_;
   const OwnedSlots& owned_slots_;
   Jobs& jobs_;
   MemoryBudget& budget_;
   const Recovery& recovery_;
-  bool starting_ = true;
   std::map<std::string, std::string> crashed_;
   // The job and generation of each draft.
   std::set<std::pair<std::string, uint64_t>> drafts_;

@@ -17,7 +17,6 @@ SlotMigration::SlotMigration(const v1::PeerRequest::Move& move, const v1::Placem
 }
 
 void SlotMigration::Start(Jobs& jobs, const PeerClients& peers, Progress& progress) {
-  if (copy_.valid()) return;
   const MapPtr map = peers.map();
   for (auto& [shard, outflow] : outflows_) {
     v1::PeerRequest envelope = peers.Envelope(shard);
@@ -37,8 +36,12 @@ void SlotMigration::Start(Jobs& jobs, const PeerClients& peers, Progress& progre
 }
 
 absl::Status SlotMigration::Flush(absl::Time deadline) {
-  for (const auto& [shard, outflow] : outflows_)
-    RETURN_IF_ERROR(Within("copying to " + outflow.label, outflow.shipper->Flush(deadline)));
+  for (const auto& [shard, outflow] : outflows_) {
+    const absl::Status status =
+        Within("copying to " + outflow.label, outflow.shipper->Flush(deadline));
+    // That ends this copy, but the trouble may pass, and another resize can succeed.
+    RETURN_IF_ERROR(absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status);
+  }
   return absl::OkStatus();
 }
 
@@ -60,7 +63,7 @@ absl::Status SlotMigration::HandOver(absl::Span<const JobPtr> jobs) {
 }
 
 absl::Status SlotMigration::Take(uint32_t sender, const v1::PeerRequest::LogBatch& batch,
-                                 v1::PeerResponse& response) {
+                                 v1::LogBatchReply& response) {
   const auto inflow = inflows_.find(sender);
   if (inflow == inflows_.end()) return absl::AbortedError("no slot of that shard's comes here");
   return inflow->second.Take(batch, response);

@@ -22,6 +22,13 @@ class SlotMigration {
 
   uint64_t id() const { return id_; }
 
+  // Notes that the shard takes this step. False if it has taken it, or a later one.
+  bool Advance(v1::PeerRequest::Move::Step step) {
+    if (step <= last_step_) return false;
+    last_step_ = step;
+    return true;
+  }
+
   // No job may be added meanwhile.
   void Start(Jobs& jobs, const PeerClients& peers, Progress& progress);
   // Waits until the other shards have the stored pages.
@@ -30,7 +37,7 @@ class SlotMigration {
   absl::Status HandOver(absl::Span<const JobPtr> jobs);
 
   absl::Status Take(uint32_t sender, const v1::PeerRequest::LogBatch& batch,
-                    v1::PeerResponse& response);
+                    v1::LogBatchReply& response);
 
   // Fails the log shippers. It can be called at any time.
   void Interrupt();
@@ -47,6 +54,7 @@ class SlotMigration {
   absl::Status Flush(absl::Time deadline);
 
   const uint64_t id_;
+  v1::PeerRequest::Move::Step last_step_ = v1::PeerRequest::Move::EXPECT;
   // Guards the making of log shippers against Interrupt.
   Mutex mu_;
   // By shard.

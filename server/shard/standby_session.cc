@@ -1,5 +1,6 @@
 #include "server/shard/standby_session.h"
 
+#include "proto/base/backoff.h"
 #include "proto/status_macros.h"
 #include "server/shard/page_copy.h"
 
@@ -33,26 +34,35 @@ void StandbySession::Reach(v1::Seat::Stage stage) {
 absl::Status StandbySession::Seed() {
   // No push is to wait for a process that cannot be reached at all.
   RETURN_IF_ERROR(shipper_->Flush(absl::InfiniteFuture()));
-  while (!shard_.TryToAttach(shipper_)) {
-    if (ended_.WaitFor(absl::Milliseconds(10))) return absl::OkStatus();
+  for (Backoff backoff(absl::Milliseconds(10), absl::Milliseconds(10));
+       !shard_.TryToAttach(shipper_);) {
+    if (!backoff.Pause(ended_)) return absl::OkStatus();
   }
-  SendPages(shard_.jobs(), *shipper_, shard_.progress());
+  SendPages(shard_.jobs(), *shipper_, shard_.core().progress);
   RETURN_IF_ERROR(shipper_->Flush(absl::InfiniteFuture()));
+  // Pushes wait for the standby from before the map calls it up to date. The second flush is for
+  // those that were acknowledged just before that.
   shipper_->Require();
   RETURN_IF_ERROR(shipper_->Flush(absl::InfiniteFuture()));
   Reach(v1::Seat::SYNCED);
-  v1::PeerRequest fetch;
-  fetch.mutable_fetch();
-  for (absl::Duration pause = absl::Milliseconds(100);;
-       pause = std::min(2 * pause, absl::Minutes(1))) {
-    v1::PeerResponse response;
-    const absl::Status status = shipper_->Ask(fetch, response);
-    if (!status.ok() && ended_.WaitFor(pause)) return absl::OkStatus();
-    shard_.problems().Set(v1::Problem::STANDBY_SNAPSHOTS, Within(standby_.address(), status));
-    if (status.ok()) break;
-  }
-  Reach(v1::Seat::READY);
+  KeepStocked();
   return absl::OkStatus();
+}
+
+void StandbySession::KeepStocked() {
+  Problems& problems = shard_.problems();
+  Backoff backoff(absl::Milliseconds(100), absl::Minutes(1));
+  do {
+    if (stage_ == v1::Seat::READY && problems.Get(v1::Problem::STANDBY_SNAPSHOTS).ok()) {
+      backoff.Reset();
+      ended_.WaitFor(absl::Seconds(1));
+      continue;
+    }
+    const absl::Status status = shipper_->Ask(v1::PeerRequest::Fetch()).status();
+    if (shipper_->closed() || shard_.life().stopping()) return;
+    problems.Set(v1::Problem::STANDBY_SNAPSHOTS, Within(standby_.address(), status));
+    if (status.ok() && stage_ != v1::Seat::READY) Reach(v1::Seat::READY);
+  } while (backoff.Pause(ended_));
 }
 
 }  // namespace paramd

@@ -25,6 +25,8 @@ class StandbySession {
 
  private:
   absl::Status Seed();
+  // Has the standby fetch its parts of the snapshots, and again whenever a later fetch has failed.
+  void KeepStocked();
   void Reach(v1::Seat::Stage stage);
 
   Shard& shard_;

@@ -79,8 +79,11 @@ class Nodes::Wire final : public Channel {
     const std::shared_lock lock(nodes_.mu_, std::try_to_lock);
     if (!lock || !nodes_.connected_ || (nodes_.drops && nodes_.drops(shard_, request)))
       return absl::UnavailableError("it cannot be reached");
-    return nodes_.node(shard_).HandlePeer({"peer", deadline}, request,
-                                          static_cast<v1::PeerResponse&>(response));
+    v1::PeerResponse sent;
+    RETURN_IF_ERROR(nodes_.node(shard_).HandlePeer({"peer", deadline}, request, sent));
+    return response.ParseFromString(sent.SerializeAsString())
+               ? absl::OkStatus()
+               : absl::InternalError("the reply is of another type");
   }
 
   absl::Status Subscribe(std::string_view /*method*/, const Message& /*request*/,

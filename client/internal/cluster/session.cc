@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "proto/base/environment.h"
+#include "proto/counts.h"
 #include "proto/net/grpc_settings.h"
 #include "proto/placement.h"
 #include "proto/status_macros.h"
@@ -57,13 +58,10 @@ bool AddShare(const v1::DescribeResponse& share, std::vector<v1::TensorInfo>& to
   }
   auto total = totals.begin();
   for (const v1::TensorInfo& info : share.tensors()) {
-    total->set_step(std::max(total->step(), info.step()));
-    total->set_samples(std::max(total->samples(), info.samples()));
-    total->set_version(std::max(total->version(), info.version()));
+    MergeCounts(info, *total);
     total->set_origin(std::max(total->origin(), info.origin()));
     total->set_rows(total->rows() + info.rows());
     total->set_bytes(total->bytes() + info.bytes());
-    total->set_lost(total->lost() || info.lost());
     ++total;
   }
   return true;
