@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "proto/base/messages.h"
 #include "server/api/node.h"
+#include "server/checkpoint/retention.h"
 
 namespace paramd {
 
@@ -119,7 +120,7 @@ absl::Status Node::ReadPart(const Call& call, const v1::ReadPartRequest& request
   who.shard().ledger().Read([&](const v1::Ledger& ledger) {
     const v1::Manifest* manifest = FindSnapshot(ledger, request.snapshot());
     for (const v1::Manifest& listed : ledger.snapshots()) {
-      if (listed.request_id() != 0 && listed.request_id() == request.snapshot()) manifest = &listed;
+      if (IsKnownAs(listed, request.snapshot())) manifest = &listed;
     }
     if (manifest == nullptr || manifest->job() != who.job) return;
     named.set_job(manifest->job());

@@ -30,6 +30,12 @@ void AddSource(const v1::CatalogEntry::Source& source, v1::CatalogEntry& entry);
 // The size of the largest part of each snapshot, added up.
 uint64_t BytesPerShard(const v1::Ledger& ledger);
 
+// A caller can name a snapshot by its own id, or by that of the request that has saved it. Release
+// 0.1.0 made the two the same.
+inline bool IsKnownAs(const v1::Manifest& snapshot, uint64_t id) {
+  return id != 0 && (snapshot.id() == id || snapshot.request_id() == id);
+}
+
 }  // namespace paramd
 
 #endif  // PARAMD_SERVER_CHECKPOINT_RETENTION_H_

@@ -16,7 +16,7 @@ namespace paramd {
 // that concern that seat: each process sees to its own. Thread-safe.
 class PoolAgent {
  public:
-  // `options` and `runtime` must outlive the member.
+  // `options` and `runtime` must outlive the agent.
   PoolAgent(const NodeOptions& options, Runtime& runtime, Network& network, MetadataStore& store,
             const DirectoryContents& contents);
   ~PoolAgent();
@@ -30,7 +30,7 @@ class PoolAgent {
   // Has it look at once whether there is anything to do.
   void Wake() { wakeup_.Wake(); }
   // Returns OK only if another process has all that this one holds, or if it is on this one's disk.
-  // member_stop.cc has the steps.
+  // pool_agent_stop.cc has the steps.
   absl::Status Stop();
 
  private:

@@ -77,7 +77,7 @@ bool PoolAgent::HandOver(ShardHost& own, absl::Duration patience) {
       if (asked.ok() && disk_error.empty()) {
         own.Halt();
         if (own.shard().HandOver() && !AwaitRelief(absl::Seconds(2))) return true;
-        // If the log shipper has failed, the standby is stopping too. A spare may still be there.
+        // If the shipper has failed, the standby is stopping too. A spare may still be there.
         if (!shipper->IsLost()) return false;
       }
       unfit_standby_ = place->seat.standby().tenure();

@@ -35,7 +35,7 @@ class Jobs {
   // same change of the ledger, so they agree on which trainers they know.
   void DropEmpty();
 
-  // These two hold for the jobs to come too. No job may be added during either.
+  // These two hold for the jobs to come too. No job may be added during Attach.
   void SetLosses(const Losses& losses);
   void Attach(const std::shared_ptr<LogSink>& sink);
 

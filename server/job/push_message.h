@@ -21,7 +21,7 @@
 namespace paramd {
 
 // Call the methods in order. Until Open, nothing has changed, and those steps are in
-// message_checks.cc.
+// push_message_checks.cc.
 class PushMessage {
  public:
   PushMessage(const v1::PushRequest& request, const Route& route, ChangeLog& log)

@@ -6,8 +6,7 @@
 //
 //   first push --> JOINING --team change--> MEMBER --team change--> PAUSED --push--> JOINING
 //
-//   an open round --all members have begun, or a team change--> sealed --all data is here-->
-//   applied
+//   open round --all have begun, or a team change--> sealed --all data is here--> applied
 
 #ifndef PARAMD_SERVER_JOB_TEAM_H_
 #define PARAMD_SERVER_JOB_TEAM_H_

@@ -30,7 +30,7 @@ absl::Status Coordinator::Turn(const Turns::Scope& scope, std::string_view activ
       return report.joining() || !HasPresentDecisions(report);
     };
     if (std::ranges::any_of(reports_, is_apart)) RETURN_IF_ERROR(Rejoin());
-    turn.Narrow(scope);
+    if (std::ranges::all_of(reports_, &v1::ReportReply::overlaps)) turn.Narrow(scope);
   }
   if (!scope.ledger) return work();
   ++ledger_turns_;
@@ -58,6 +58,7 @@ absl::StatusOr<bool> Coordinator::Survey(bool has_ledger, absl::Time deadline) {
     return cuts.contains(serial) || serial > last_serial;
   };
   const auto is_in_step = [&](const v1::ReportReply& report) {
+    if (!report.overlaps()) return false;
     if (report.joining() &&
         (report.prepared().empty() || !std::ranges::all_of(report.prepared(), is_live)))
       return false;

@@ -198,7 +198,7 @@ class Coordinator {
   Mutex mu_;
   uint64_t serial_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t generation_ ABSL_GUARDED_BY(mu_) = 0;
-  // The serials of those under way.
+  // The serials of the cuts under way.
   std::set<uint64_t> cuts_ ABSL_GUARDED_BY(mu_);
 };
 

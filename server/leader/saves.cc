@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -29,11 +28,10 @@ using Act = v1::PeerRequest::Act;
 
 // Whether a save with this id has been committed, even if its snapshot has been removed since.
 bool HasBeenSaved(const v1::Ledger& ledger, uint64_t request_id) {
-  return std::ranges::any_of(std::array{&ledger.snapshots(), &ledger.unlisted(), &ledger.retired()},
-                             [&](const auto* manifests) {
-                               return std::ranges::count(*manifests, request_id,
-                                                         &v1::Manifest::request_id) > 0;
-                             });
+  const auto is_it = [&](const v1::Manifest& snapshot) { return IsKnownAs(snapshot, request_id); };
+  return std::ranges::any_of(ledger.snapshots(), is_it) ||
+         std::ranges::any_of(ledger.unlisted(), is_it) ||
+         std::ranges::any_of(ledger.retired(), is_it);
 }
 
 // By job, the sum of the shards' counts of changes.
@@ -186,7 +184,7 @@ absl::Status Saves::SaveAs(v1::Manifest& manifest, absl::Time deadline) {
       return snapshots_.HasTensors(manifest.job()) ? CutForSave(pending)
                                                    : NothingToSave(manifest.job());
     }
-    if (existing.ok() && existing->request_id() == manifest.request_id()) {
+    if (existing.ok() && IsKnownAs(*existing, manifest.request_id())) {
       manifest = *existing;  // The caller is trying again.
       return absl::OkStatus();
     }

@@ -91,8 +91,7 @@ absl::StatusOr<v1::Manifest> Snapshots::Remove(const std::string& job, const std
   RETURN_IF_ERROR(Exclude("removing a snapshot", deadline, [&] {
     return coordinator_.LedgerTurn("", "removing a snapshot", deadline, [&]() -> absl::Status {
       const absl::StatusOr<v1::Manifest> found = Find(job, name);
-      if (id != 0 && (!found.ok() || (found->id() != id && found->request_id() != id)))
-        return absl::OkStatus();
+      if (id != 0 && (!found.ok() || !IsKnownAs(*found, id))) return absl::OkStatus();
       ASSIGN_OR_RETURN(manifest, found);
       v1::Ledger next = coordinator_.ledger();
       DropSnapshots({manifest.id()}, next);

@@ -31,7 +31,7 @@ absl::Status LogReceiver::CheckMoving(uint64_t batch) {
 
 absl::Status LogReceiver::Take(const v1::PeerRequest::LogBatch& batch,
                                v1::LogBatchReply& response) {
-  // A batch can take long, as with a restore. Its repeats show the log shipper that the work goes
+  // A batch can take long, as with a restore. Its repeats show the shipper that the work goes
   // on.
   const TimedMutex::Lock lock = work_.LockBy(Now() + absl::Milliseconds(200));
   response.set_busy(!lock);

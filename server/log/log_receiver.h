@@ -31,11 +31,11 @@ class LogReceiver {
 
   // Answers every later batch with `why`, and returns once it replays none.
   void Refuse(absl::Status why);
-  // Takes no batch until Reopen, provided that the log shipper has had its last word or been silent
+  // Takes no batch until Reopen, provided that the shipper has had its last word or been silent
   // for a while, or that it is to close `in_any_case`.
   bool Close(bool in_any_case);
   void Reopen();
-  // After Refuse: returns once the log shipper's shard no longer answers pulls.
+  // After Refuse: returns once the shipper's shard no longer answers pulls.
   void AwaitStale();
 
   // Why a replay has failed. The copy is then of no use.

@@ -35,7 +35,7 @@ LogShipper::LogShipper(const PeerClients& peers, const std::string& address,
 void LogShipper::Append(v1::Event event) {
   const size_t bytes = event.ByteSizeLong();
   const MutexLock lock(mu_);
-  // Even a closed log shipper counts it, so that Confirm does not take it for sent.
+  // Even a closed shipper counts it, so that Confirm does not take it for sent.
   ++appended_;
   if (closed_) return;
   queue_.emplace_back(std::move(event), bytes);
@@ -84,7 +84,7 @@ bool LogShipper::required() const {
 absl::Status LogShipper::Confirm(absl::Time deadline) {
   const MutexLock lock(mu_);
   if (!required_) return absl::OkStatus();
-  // Once the log shipper has failed, changes are no longer appended to it.
+  // Once the shipper has failed, changes are no longer appended to it.
   const auto confirmed = [&, target = appended_, now = Now()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     return outcome_ || (!closed_ && taken_ >= target && asked_ > now - kFreshness);
   };

@@ -18,7 +18,7 @@ class LogShipper final : public LogSink {
   // For so long after a batch has set out, a receiver that has taken it does not take over.
   static constexpr absl::Duration kFreshness = absl::Milliseconds(500);
 
-  // `envelope` has the stream's name in its `log_batch`. `failed` is called if the log shipper
+  // `envelope` has the stream's name in its `log_batch`. `failed` is called if the shipper
   // fails.
   LogShipper(
       const PeerClients& peers, const std::string& address, v1::PeerRequest envelope,
@@ -34,7 +34,7 @@ class LogShipper final : public LogSink {
   void AwaitLull();
   // Waits until the receiver has all that was appended.
   absl::Status Flush(absl::Time deadline);
-  // Makes another call of the receiver's process, for as long as the log shipper lasts.
+  // Makes another call of the receiver's process, for as long as the shipper lasts.
   template <typename Request>
   absl::StatusOr<ReplyTo<Request>> Ask(Request request,
                                        absl::Time deadline = absl::InfiniteFuture(),
@@ -43,12 +43,12 @@ class LogShipper final : public LogSink {
     return asks_->Call(std::move(envelope), std::move(request), deadline);
   }
 
-  // From now on the receiver may be taken for up to date. So the log shipper no longer gives up on
+  // From now on the receiver may be taken for up to date. So the shipper no longer gives up on
   // it by itself, and nothing is to be acknowledged without Confirm.
   void Require();
   bool required() const;
   // Waits until the receiver has all that was appended, and has lately shown that it has not taken
-  // over. Or else until the log shipper is released.
+  // over. Or else until the shipper is released.
   absl::Status Confirm(absl::Time deadline);
 
   // Why it has failed, if it has.
@@ -61,7 +61,7 @@ class LogShipper final : public LogSink {
   // UNAVAILABLE if the receiver is required and lost, so that nothing can be acknowledged.
   absl::Status CheckFlowing() const;
 
-  // Each of these closes the log shipper. After Fail, Confirm still waits for one of the others.
+  // Each of these closes the shipper. After Fail, Confirm still waits for one of the others.
   // Release says that nobody relies on the receiver any more, and Disown that this shard is
   // another's now.
   void Fail(absl::Status why);
@@ -99,7 +99,7 @@ class LogShipper final : public LogSink {
   absl::Time heard_ ABSL_GUARDED_BY(mu_) = Now();
   int failures_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status status_ ABSL_GUARDED_BY(mu_);
-  // What Confirm answers once the log shipper has ended.
+  // What Confirm answers once the shipper has ended.
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mu_);
 
   Task sender_;

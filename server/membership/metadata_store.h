@@ -30,8 +30,7 @@ class MetadataStore {
 
   virtual absl::StatusOr<Listing> Read() = 0;
   // False if the map is no longer at that revision. After RESOURCE_EXHAUSTED, a Read tells whether
-  // it
-  // has been swapped. After another error, it may yet be.
+  // it has been swapped. After another error, it may yet be.
   virtual absl::StatusOr<bool> Swap(int64_t map_revision, const v1::ClusterMap& map) = 0;
 
   // No two of the next three may run at once.

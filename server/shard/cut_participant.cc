@@ -27,9 +27,8 @@ Turns::Scope CutParticipant::ScopeOf(const Request& envelope) const {
   if (!envelope.has_hold()) {
     const ReaderMutexLock lock(mu_);
     const auto cut = FindCut(cuts_, envelope.serial());
-    // The step is going to be refused.
-    if (cut == cuts_.end()) return Scope::Job(envelope.act().job());
-    job = cut->first;
+    // The cut's Hold may still be waiting for its turn.
+    job = cut == cuts_.end() ? envelope.act().job() : cut->first;
   }
   if (job.empty()) return Scope::Everything();
   return envelope.act().has_adopt() ? Scope::Ledger(std::move(job)) : Scope::Job(std::move(job));
@@ -38,6 +37,7 @@ Turns::Scope CutParticipant::ScopeOf(const Request& envelope) const {
 void CutParticipant::Report(v1::ReportReply& reply) const {
   const ReaderMutexLock lock(mu_);
   reply.set_serial(serial_);
+  reply.set_overlaps(true);
   reply.set_joining(shard_.life.NeedsLeader());
   if (shard_.life.phase() != Phase::kServing) return;
   for (const auto& [job, cut] : cuts_) {

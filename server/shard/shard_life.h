@@ -15,20 +15,19 @@ namespace paramd {
 // Where a copy of a shard is in its life, and the waits for that to change. Thread-safe.
 class ShardLife {
  public:
-  //   kUnseeded --its primary's seed--> kStandby --takeover--> kPromoted --.
-  //   kStarting --the leader's ledger--> kLoaded ---------------------------+--rejoin cut-->
-  //   kServing
-  //        `------a resize's seed------> kFilling -------------------------'                 |   ^
-  //                                                                            a failed load v   |
-  //                                                                            rejoin cut
-  //                                                                                         kApart
+  // A standby:          kUnseeded --seed--> kStandby --takeover--> kPromoted
+  // A primary:          kStarting --the leader's ledger--> kLoaded
+  // One a resize adds:  kStarting --seed--> kFilling
+  //
+  // A rejoin cut takes each of the three on to kServing. A failed load leads from there to kApart,
+  // and the next rejoin cut leads back.
   enum class Phase : uint8_t {
     kUnseeded,  // A standby that has nothing yet.
     kStandby,   // It follows its primary's log.
     kStarting,  // A primary that has not read its state.
     kLoaded,    // It has its state from its own files, which are still as it found them.
     kFilling,   // A resize has added the shard, and other shards send it their slots.
-    kPromoted,
+    kPromoted,  // It has taken over, and has not rejoined yet.
     kServing,
     kApart,  // It serves, but lacks something that the leader has decided.
   };

@@ -12,7 +12,7 @@
 
 namespace paramd {
 
-// One shard's part in one resize: the log shippers that take its slots elsewhere, and the receivers
+// One shard's part in one resize: the shippers that take its slots elsewhere, and the receivers
 // that bring others here. Thread-safe once Start has returned.
 class SlotMigration {
  public:
@@ -39,7 +39,7 @@ class SlotMigration {
   absl::Status Take(uint32_t sender, const v1::PeerRequest::LogBatch& batch,
                     v1::LogBatchReply& response);
 
-  // Fails the log shippers. It can be called at any time.
+  // Fails the shippers. It can be called at any time.
   void Interrupt();
   // Also returns only once nothing comes or goes.
   void Close();
@@ -55,7 +55,7 @@ class SlotMigration {
 
   const uint64_t id_;
   v1::PeerRequest::Move::Step last_step_ = v1::PeerRequest::Move::EXPECT;
-  // Guards the making of log shippers against Interrupt.
+  // Guards the making of the shippers against Interrupt.
   Mutex mu_;
   // By shard.
   std::map<uint32_t, Outflow> outflows_;

@@ -14,7 +14,7 @@ namespace paramd {
 // To destroy it is to go on without the standby, which the map must allow.
 class StandbySession {
  public:
-  // `changed` is called when the stage rises, or the log shipper fails.
+  // `changed` is called when the stage rises, or the shipper fails.
   StandbySession(Shard& shard, const PeerClients& peers, uint32_t index, const v1::Process& standby,
                  std::function<void()> changed);
   ~StandbySession();
