@@ -1,6 +1,7 @@
 #include "client/admin.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -226,26 +227,24 @@ absl::Status Admin::RestoreFrom(const std::filesystem::path& directory,
 
   session.directory().Refresh(absl::ZeroDuration());
   const internal::MapPtr map = session.map();
-  std::vector<std::pair<int, uint32_t>> uploads;
+  std::map<int, std::set<uint32_t>> shards_of_part;
   uint64_t bytes = 0;
   for (int part = 0; part < manifest.parts_size(); ++part) {
     const SlotSet slots = SlotsOf(manifest.parts(part));
-    std::set<uint32_t> holders;
     for (uint32_t slot = 0; slot < kSlots; ++slot) {
-      if (slots[slot]) holders.insert(map->shard_of_slot[slot]);
-    }
-    for (const uint32_t shard : holders) {
-      if (options.shard.value_or(shard) != shard) continue;
-      uploads.emplace_back(part, shard);
-      bytes += manifest.parts(part).bytes();
+      const uint32_t shard = map->shard_of_slot[slot];
+      if (slots[slot] && options.shard.value_or(shard) == shard &&
+          shards_of_part[part].insert(shard).second)
+        bytes += manifest.parts(part).bytes();
     }
   }
   const OnBytes on_bytes = internal::CountBytes("uploading", bytes, on_progress_);
-  for (const auto& [part, shard] : uploads) {
+  for (const auto& [part, shards] : shards_of_part) {
     ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, OpenPart(directory, part));
     // Checked here too, so that an error names the operator's own file.
     RETURN_IF_ERROR(VerifyPart(*source, manifest.parts(part), {}).status());
-    RETURN_IF_ERROR(internal::UploadPart(session, *source, request.id(), part, shard, on_bytes));
+    for (const uint32_t shard : shards)
+      RETURN_IF_ERROR(internal::UploadPart(session, *source, request.id(), part, shard, on_bytes));
   }
   return SendRestore(std::move(request), options);
 }

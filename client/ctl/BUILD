@@ -1,7 +1,10 @@
 cc_library(
     name = "command_line",
     hdrs = ["command_line.h"],
-    visibility = ["//client:__subpackages__"],
+    visibility = [
+        "//client:__subpackages__",
+        "//tests/simulation:__pkg__",
+    ],
     deps = [
         "//proto:contract",
         "@conda//:cli11",

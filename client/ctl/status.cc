@@ -59,8 +59,12 @@ std::string ShardTable(const Statuses& statuses) {
   return Table(rows) + (statuses[0].has_pool() ? PoolSummary(pool) : "");
 }
 
+bool IsBackedUp(const Statuses& statuses) {
+  return std::ranges::all_of(statuses, &v1::ShardStatus::backed_up);
+}
+
 std::string BackupText(const Statuses& statuses) {
-  if (std::ranges::all_of(statuses, &v1::ShardStatus::backed_up))
+  if (IsBackedUp(statuses))
     return "yes: every shard's part is in its --backup-dir, and survives the loss of its machine";
   const auto lacks = [](const v1::ShardStatus& status) {
     return status.state() != v1::ShardStatus::UNREACHABLE && !status.backed_up();
@@ -144,7 +148,7 @@ absl::Status ShowStatus(Context& context) {
   if (known == statuses.end()) known = statuses.begin();
   const size_t serving =
       std::ranges::count(statuses, v1::ShardStatus::SERVING, &v1::ShardStatus::state);
-  const bool backed_up = std::ranges::all_of(statuses, &v1::ShardStatus::backed_up);
+  const bool backed_up = IsBackedUp(statuses);
   std::set<std::string> lost;
   std::vector<v1::Problem> problems;
   Json shards = Json::array();

@@ -39,7 +39,7 @@ class RemoteBackend final : public Backend {
                             [&](const Input& gradient) { return teams_.contains(gradient.name); }))
       return false;
     sent_early_ = true;
-    worker_.Submit(Worker::Task([this, gradients] {
+    worker_.Submit(Worker::Call([this, gradients] {
       if (BatchGoesOn()) early_.Update(client_.Push(gradients));
       return absl::OkStatus();
     }));
