@@ -4,7 +4,6 @@ import concurrent.futures
 import shutil
 import signal
 import subprocess
-import time
 import urllib.request
 
 import grpc
@@ -146,38 +145,17 @@ def test_a_lost_standby_shows_and_is_replaced(tmp_path):
             trainers.client = paramd.Client(pool.address)
 
 
-def test_training_goes_on_without_etcd_and_nothing_fails_over_afterwards(pair):
+def test_training_goes_on_without_etcd_and_a_standby_takes_over_once_it_is_back(pair):
     with Trainers(pair.address) as trainers:
-        seats = pair.seats()
         pair.etcd.stop()
         eventually(lambda: pair.status()["pool"]["etcd_error"])
-        time.sleep(3)
         trainers.await_steps()
         pair.ctl("snapshot", "save", "meanwhile")
         counted(pair, 0)
         pair.etcd.start()
         pair.wait()
-        time.sleep(3)
-        assert pair.seats() == seats
         pair.kill(pair.holder(0))
         trainers.await_steps()
-
-
-def test_a_standby_that_is_behind_does_not_take_over(pair):
-    primary, standby = pair.holder(0), pair.holder(0, "standby")
-    client = counted(pair, 1)
-    client.save_snapshot("first")
-    pair.processes[standby].send_signal(signal.SIGSTOP)
-    counting.push(client)
-    pair.kill(primary)
-    pair.processes[standby].send_signal(signal.SIGCONT)
-    time.sleep(4)
-    assert not pair.status()["serving"] and pair.takeovers() == 0
-    pair.start(primary)
-    with pytest.raises(paramd.DataLossError, match="went back to snapshot 'first'"):
-        counting.push(client)
-    assert counting.count(client) == 1
-    pair.digest()
 
 
 def test_a_primary_that_is_gone_for_good_can_be_replaced(tmp_path):
@@ -294,7 +272,6 @@ def test_data_is_never_given_to_another_cluster(pair):
     eventually(lambda: "no map of the cluster" in pair.log(primary).read_text())
     pair.add()
     eventually(lambda: paramd.Client(pair.addresses[-1], connect_timeout=30).list() == [])
-    time.sleep(1)
     assert (pair.data_dir(primary) / "shutdown").exists()
 
 

@@ -5,6 +5,8 @@
 #include "client/admin.h"
 #include "proto/net/network.h"
 #include "tests/support/configs.h"
+#include "tests/support/counting.h"
+#include "tests/support/trainers.h"
 
 namespace paramd::testing {
 namespace {

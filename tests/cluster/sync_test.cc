@@ -1,5 +1,6 @@
 // Synchronous rounds, on real daemons.
 
+#include <chrono>
 #include <csignal>
 
 #include "client/admin.h"
@@ -191,8 +192,8 @@ TEST_F(Pair, AWaitingTrainerTiesNothingUpAndOutlastsManyKeepalivePeriods) {
   EXPECT_EQ(status.trainers(1).lag(), 1);
   EXPECT_THAT(Pulled(second_, "w"), ElementsAre(-1));
   EXPECT_OK(Admin(second_).SaveSnapshot("meanwhile"));
-  // Longer than gRPC's and TCP's keepalive periods, the daemon's patience, and dead_seconds.
-  EXPECT_EQ(pushed.wait_for(std::chrono::seconds(Setting("PARAMD_WAIT_SECONDS", 22))),
+  // Only gRPC's own keepalive needs real time. The simulation has a trainer wait for minutes.
+  EXPECT_EQ(pushed.wait_for(std::chrono::seconds(TestedTransport() == Transport::kGrpc ? 22 : 0)),
             std::future_status::timeout);
   EXPECT_EQ(CountMembers(cluster_), 2);
   EXPECT_OK(second_.Push("w", three_));

@@ -2,5 +2,8 @@ cc_test(
     name = "proto_test",
     size = "small",
     srcs = glob(["*_test.cc"]),
-    deps = ["//tests/support"],
+    deps = [
+        "//proto/net:network",
+        "//tests/support",
+    ],
 )

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "proto/base/machine.h"
+#include "tests/support/matchers.h"
 
 namespace paramd::testing {
 namespace {

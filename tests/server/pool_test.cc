@@ -101,7 +101,7 @@ TEST(Table, IsCopiedExactlyWhileItAdmitsAndForgetsRows) {
       for (Tensor* table : tables) {
         table->Apply(made, selection, {AsBytes(values)}, nullptr);
         selection.replayed = true;
-        selection.horizon = table->horizon();
+        selection.watermark = table->watermark();
       }
       steps += made.is_step() ? 1 : 0;
     };

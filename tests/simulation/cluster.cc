@@ -70,15 +70,31 @@ absl::Status Cluster::Serve(Machine& machine, Daemon& daemon) {
         MakeEtcdMetadataStore({{std::string(SimulatedEtcd::kAddress)}}, dialer_.network());
   ASSIGN_OR_RETURN(daemon.node,
                    Node::Open(options, *daemon.runtime, dialer_.network(), daemon.store.get()));
-  wires_.Listen(machine.address,
-                [this, &daemon](const StreamPtr& stream) { return Answer(*daemon.node, stream); });
+  wires_.Listen(machine.address, [this, &machine, &daemon](const StreamPtr& stream) {
+    return Answer(machine, daemon, stream);
+  });
   daemon.node->Start([&daemon](bool healthy) { daemon.healthy = healthy; });
   scheduler_.Await(&daemon, [&] { return daemon.stopping; });
   spdlog::info("stopping");
   return daemon.node->Stop();
 }
 
-absl::Status Cluster::Answer(Node& node, const StreamPtr& stream) {
+absl::Status Cluster::AnswerPeer(Machine& machine, Daemon& daemon, const Call& call,
+                                 const v1::PeerRequest& request, v1::PeerResponse& response) {
+  on_peer_call(machine, request);
+  const uint64_t term = daemon.term;
+  RETURN_IF_ERROR(daemon.node->HandlePeer(call, request, response));
+  on_peer_reply(request, response);
+  if (!request.has_adopt() && !request.has_hold() && !request.has_drain() && !request.has_act() &&
+      !request.has_move())
+    return absl::OkStatus();
+  if (request.term() < term)
+    scheduler_.Fail("it has taken a step of a leader that it knew to be replaced");
+  daemon.term = std::max(daemon.term, request.term());
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::Answer(Machine& machine, Daemon& daemon, const StreamPtr& stream) {
   const Call call{stream->client->name, Now() + stream->timeout};
   const auto answer_all = [&]<typename Request, typename Response>(absl::Status (Node::*method)(
                               const Call&, const Request&, Response&)) {
@@ -86,7 +102,11 @@ absl::Status Cluster::Answer(Node& node, const StreamPtr& stream) {
       if (spdlog::should_log(spdlog::level::trace))
         spdlog::trace("{} of {}: {}", stream->method, stream->client->name, Summary(request));
       Response response;
-      RETURN_IF_ERROR((node.*method)(call, request, response));
+      if constexpr (std::is_same_v<Request, v1::PeerRequest>) {
+        RETURN_IF_ERROR(AnswerPeer(machine, daemon, call, request, response));
+      } else {
+        RETURN_IF_ERROR((*daemon.node.*method)(call, request, response));
+      }
       wires_.Reply(stream, response);
       if (stream->method != kExchangeMethod) break;
     }

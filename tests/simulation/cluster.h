@@ -45,6 +45,8 @@ struct Daemon {
   std::unique_ptr<MetadataStore> store;
   // Null until it has opened its data directory.
   std::unique_ptr<Node> node;
+  // The latest term of a leader whose step it has taken.
+  uint64_t term = 0;
   bool healthy = false;
   bool stopping = false;
   // Set once it has ended: OK for exit code 0.
@@ -97,6 +99,11 @@ class Cluster {
   // Whether that would be so if the machine's daemon were killed now.
   bool HasOnlyCopy(const Machine& machine) const;
 
+  // Is called before a daemon answers a peer, on the thread that answers. It may block.
+  std::function<void(Machine&, const v1::PeerRequest&)> on_peer_call = [](auto&&...) {};
+  // Is called once it has answered, and may change the answer.
+  std::function<void(const v1::PeerRequest&, v1::PeerResponse&)> on_peer_reply = [](auto&&...) {};
+
   // For a client in the calling process.
   absl::StatusOr<Client> Connect(ClientOptions options = {});
   absl::StatusOr<std::vector<v1::ShardStatus>> GetStatus();
@@ -105,7 +112,9 @@ class Cluster {
   NodeOptions OptionsOf(const Machine& machine) const;
   // The daemon's main function.
   absl::Status Serve(Machine& machine, Daemon& daemon);
-  absl::Status Answer(Node& node, const StreamPtr& stream);
+  absl::Status Answer(Machine& machine, Daemon& daemon, const StreamPtr& stream);
+  absl::Status AnswerPeer(Machine& machine, Daemon& daemon, const Call& call,
+                          const v1::PeerRequest& request, v1::PeerResponse& response);
   void End(Daemon& daemon, absl::Status exit);
   void NotePut(const etcd::KeyValue& entry, const Process& writer);
   // Whether some shard has no copy left, if `doomed` dies too.

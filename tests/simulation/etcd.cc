@@ -32,6 +32,11 @@ SimulatedEtcd::SimulatedEtcd(Wires& wires)
   });
 }
 
+void SimulatedEtcd::Wipe() {
+  entries_.clear();
+  leases_.clear();
+}
+
 void SimulatedEtcd::HoldElection(absl::Duration duration) {
   ++elections_;
   scheduler_.Spawn(process_, [this, duration] {

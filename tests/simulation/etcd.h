@@ -31,6 +31,9 @@ class SimulatedEtcd {
   // Its members have no leader for so long. The new leader starts all leases afresh.
   void HoldElection(absl::Duration duration);
 
+  // As if it had been started on an empty data directory.
+  void Wipe();
+
   // Is called after each put, with the process that has made it.
   std::function<void(const etcd::KeyValue&, const Process&)> on_put = [](auto&&...) {};
 
