@@ -80,6 +80,7 @@ absl::StatusOr<uint64_t> Admin::SetLearningRate(const std::string& name, double 
   v1::SetRequest request;
   request.set_name(handles[0]->spec.name());
   request.set_lr(lr);
+  request.set_id(RandomId());
   ASSIGN_OR_RETURN(const auto response, session.Call<v1::SetResponse>(kLeader, "Admin/Set", request,
                                                                       session.Deadline()));
   return response.step();

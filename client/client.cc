@@ -5,6 +5,7 @@
 #include "client/internal/client_parts.h"
 #include "client/internal/cluster/creation.h"
 #include "client/internal/cluster/scan.h"
+#include "proto/base/environment.h"
 #include "proto/status_macros.h"
 
 namespace paramd {
@@ -116,6 +117,7 @@ absl::Status Client::Alter(absl::Span<const v1::Alteration> alterations) {
   const absl::Time deadline = session().Deadline();
   ASSIGN_OR_RETURN(const internal::Handles handles, session().Resolve(names, deadline));
   v1::AlterRequest request;
+  request.set_id(RandomId());
   for (size_t i = 0; i < alterations.size(); ++i) {
     // A second name stands for the tensor that it shares.
     (*request.add_alterations() = alterations[i]).set_name(handles[i]->spec.name());

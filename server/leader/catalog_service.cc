@@ -11,6 +11,7 @@
 #include "proto/base/environment.h"
 #include "proto/base/messages.h"
 #include "proto/limits.h"
+#include "server/leader/done_calls.h"
 #include "spdlog/spdlog.h"
 
 namespace paramd {
@@ -262,21 +263,21 @@ absl::Status CatalogService::Set(const std::string& job, const v1::SetRequest& r
     ASSIGN_OR_RETURN(const v1::TensorInfo info, Describe(job, request.name()));
     ASSIGN_OR_RETURN(const Spec spec, Spec::Create(info.definition()));
     RETURN_IF_ERROR(spec.CheckTrainable());
-    RETURN_IF_ERROR(coordinator_
-                        .Cut(job,
-                             [&](const Drained& drained) {
-                               for (const v1::TensorState& state : MergeTensors(drained)) {
-                                 if (state.info().generation() == info.generation())
-                                   response.set_step(state.info().step());
-                               }
-                               Act act;
-                               v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() =
-                                   coordinator_.ledger();
-                               Position(next, info.generation())->set_lr(request.lr());
-                               return act;
-                             })
-                        .status());
-    return absl::OkStatus();
+    if (IsDone(coordinator_.ledger(), request.id())) {
+      response.set_step(info.step());
+      return absl::OkStatus();
+    }
+    const auto decide = [&](const Drained& drained) {
+      for (const v1::TensorState& state : MergeTensors(drained)) {
+        if (state.info().generation() == info.generation()) response.set_step(state.info().step());
+      }
+      Act act;
+      v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() = coordinator_.ledger();
+      Position(next, info.generation())->set_lr(request.lr());
+      MarkDone(request.id(), next);
+      return act;
+    };
+    return coordinator_.Cut(job, decide).status();
   });
 }
 

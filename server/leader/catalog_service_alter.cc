@@ -10,6 +10,7 @@
 #include "proto/base/messages.h"
 #include "proto/limits.h"
 #include "server/leader/catalog_service.h"
+#include "server/leader/done_calls.h"
 
 namespace paramd {
 namespace {
@@ -84,8 +85,10 @@ absl::Status CheckNoOpenPush(const Drained& drained, Job& job) {
 absl::Status CatalogService::Alter(const std::string& job, const v1::AlterRequest& request,
                                    absl::Time deadline) {
   return coordinator_.LedgerTurn(job, "altering tensors", deadline, [&]() -> absl::Status {
+    if (IsDone(coordinator_.ledger(), request.id())) return absl::OkStatus();
     v1::PeerRequest::Act act;
     v1::Ledger& next = *act.mutable_adopt()->mutable_ledger() = coordinator_.ledger();
+    MarkDone(request.id(), next);
     std::map<std::string, v1::CatalogEntry*> entries;
     for (v1::CatalogEntry& entry : *next.mutable_tensors()) {
       if (entry.job() == job) entries[entry.definition().name()] = &entry;
@@ -110,7 +113,12 @@ absl::Status CatalogService::Alter(const std::string& job, const v1::AlterReques
       renewed.try_emplace(entry.generation(), std::move(from), std::move(to));
       entry.set_generation(coordinator_.NewGeneration());
     }
-    if (!changed) return absl::OkStatus();
+    if (!changed) {
+      // The call is remembered all the same, because a late copy of it might change something.
+      v1::Ledger same = coordinator_.ledger();
+      MarkDone(request.id(), same);
+      return coordinator_.Commit(std::move(same), /*addition=*/false, /*sweep=*/false);
+    }
     // A shard that gains slots replays steps, and would not know which came before the change.
     if (coordinator_.move() != 0) return absl::UnavailableError("the cluster is being resized");
     if (next.ByteSizeLong() > std::max<size_t>(kMaxCatalogBytes, coordinator_.ledger_bytes()))

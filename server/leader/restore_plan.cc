@@ -11,6 +11,7 @@
 #include "proto/limits.h"
 #include "server/checkpoint/archive.h"
 #include "server/checkpoint/retention.h"
+#include "server/leader/done_calls.h"
 
 namespace paramd {
 namespace {
@@ -91,6 +92,7 @@ absl::StatusOr<v1::Ledger> RestorePlan::Apply(v1::Ledger ledger,
       (shard ? ReplaceShard : ReplaceAll)(*this, chosen, source, new_generation, ledger));
   if (FindSnapshot(ledger, manifest.id()) == nullptr) *ledger.add_unlisted() = manifest;
   ledger.set_restore(id);
+  MarkDone(id, ledger);
   DropSnapshots({}, ledger);
   return ledger;
 }

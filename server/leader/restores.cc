@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "proto/base/messages.h"
 #include "proto/status_macros.h"
+#include "server/leader/done_calls.h"
 #include "server/leader/drained.h"
 #include "server/leader/restores.h"
 
@@ -73,7 +74,7 @@ absl::Status Restores::Restore(const std::string& job, const v1::RestoreRequest&
     RETURN_IF_ERROR(
         coordinator_.LedgerTurn(job, "starting a restore", deadline, [&]() -> absl::Status {
           rejoins = coordinator_.rejoins();
-          done = coordinator_.ledger().restore() == plan.id;
+          done = IsDone(coordinator_.ledger(), plan.id);
           if (done) return absl::OkStatus();
           RETURN_IF_ERROR(coordinator_.CheckDisks());
           if (request.has_uploaded()) {
