@@ -22,6 +22,21 @@ Drained TrustedCounts(const Drained& drained) {
   return trusted;
 }
 
+// A crash takes versions back, so they start anew from the loss's number, which must be above all
+// that a trainer has seen. A time in microseconds is, unless a clock has gone back. The margin is
+// then for the versions that went with the crash.
+uint64_t NewLossNumber(const std::string& job, const Drained& drained, uint64_t last,
+                       uint64_t now) {
+  constexpr uint64_t kMargin = uint64_t{1} << 32;
+  uint64_t highest = last;
+  for (const v1::DrainReply& answer : drained) {
+    for (const v1::TensorState& state : answer.tensors()) {
+      if (state.job() == job) highest = std::max(highest, state.info().version());
+    }
+  }
+  return now > highest ? now : highest + kMargin;
+}
+
 }  // namespace
 
 v1::PeerRequest::Adopt NewestTeamChanges(absl::Span<const v1::AdoptReply> answers) {
@@ -56,12 +71,11 @@ v1::PeerRequest::Act DecideRejoin(const Drained& drained, const v1::Ledger& ledg
   for (const auto& [job, sentences] : accounts) {
     v1::Loss& loss = (*next.mutable_losses())[job];
     const int64_t now = absl::ToUnixMicros(WallTime());
-    loss.set_number(std::max<uint64_t>(loss.number() + 1, now));
+    loss.set_number(NewLossNumber(job, drained, loss.number(), now));
     loss.set_unix_micros(now);
     loss.set_description(absl::StrJoin(sentences, "; "));
     spdlog::error("job {}: {}", Quoted(job), loss.description());
   }
-  // A crash takes versions back. The loss's number, a time in microseconds, is above them all.
   for (v1::TensorState& counts : *act.mutable_counts()) {
     if (accounts.contains(counts.job()))
       counts.mutable_info()->set_version(next.losses().at(counts.job()).number());
