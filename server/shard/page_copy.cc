@@ -2,7 +2,8 @@
 
 namespace paramd {
 
-void SendPages(absl::Span<const JobPtr> jobs, LogShipper& shipper, Progress& progress) {
+void SendPages(absl::Span<const JobPtr> jobs, LogShipper& shipper, Progress& progress,
+               Turns* turns) {
   struct Copy {
     JobPtr job;
     Replication::PageCursor cursor;
@@ -18,7 +19,15 @@ void SendPages(absl::Span<const JobPtr> jobs, LogShipper& shipper, Progress& pro
   }
   Progress::Scope work(progress, total, /*interruptible=*/false);
   for (auto& [job, cursor, bytes_left] : copies) {
-    while (!shipper.closed() && job->replication().SendPage(shipper, cursor)) {
+    while (!shipper.closed()) {
+      // The wait is short, so that a shipper that has been closed is noticed.
+      absl::StatusOr<Turns::Turn> turn =
+          turns == nullptr ? Turns::Turn()
+                           : turns->TakeBy(Turns::Scope::Ledger(), "seeding a standby",
+                                           Now() + absl::Milliseconds(100));
+      if (!turn.ok()) continue;
+      if (!job->replication().SendPage(shipper, cursor)) break;
+      *turn = {};
       const uint64_t bytes = std::min(bytes_left, std::exchange(cursor.position.bytes, 0));
       bytes_left -= bytes;
       work.on_bytes()(bytes).IgnoreError();

@@ -38,7 +38,7 @@ absl::Status StandbySession::Seed() {
        !shard_.TryToAttach(shipper_);) {
     if (!backoff.Pause(ended_)) return absl::OkStatus();
   }
-  SendPages(shard_.jobs(), *shipper_, shard_.core().progress);
+  SendPages(shard_.jobs(), *shipper_, shard_.core().progress, &shard_.core().turns);
   RETURN_IF_ERROR(shipper_->Flush(absl::InfiniteFuture()));
   // Pushes wait for the standby from before the map calls it up to date. The second flush is for
   // those that were acknowledged just before that.
