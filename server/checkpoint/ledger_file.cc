@@ -85,6 +85,8 @@ absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
   const auto write = [&] {
     return WriteMessageFile(fs_, directory_ / name, RecordKind::kLedger, record);
   };
+  // A new standby's ledger can be of the version that the disk has from an earlier tenure.
+  const bool overwrites = version_ == 0 && fs_.Exists(directory_ / name).value_or(true);
   absl::Status status = write();
   if (absl::IsResourceExhausted(status) && !addition && fs_.Remove(ReserveFile()).ok()) {
     reserved_bytes_ = 0;
@@ -92,7 +94,7 @@ absl::Status LedgerFile::Write(const v1::Ledger& ledger, bool addition) {
   }
   if (!status.ok()) {
     // The rename may have been done. A decision that was called off must not turn up later.
-    if (fs_.Exists(directory_ / name).value_or(true))
+    if (!overwrites && fs_.Exists(directory_ / name).value_or(true))
       in_doubt_ = !fs_.Remove(directory_ / name).ok() || !fs_.SyncDirectory(directory_).ok();
     return status;
   }
