@@ -198,10 +198,9 @@ TEST(Creation, JobsHaveTheirOwnNames) {
   EXPECT_OK(search.Push("empty", Floats{}));
 }
 
-void ExpectBalanced(const Cluster& cluster, const std::function<void(Client&)>& fill) {
+void ExpectBalanced(const Cluster& cluster, const std::function<void()>& fill) {
   const std::vector<v1::ShardStatus> before = cluster.Status();
-  Client client = cluster.Connect();
-  fill(client);
+  fill();
   std::vector<double> bytes;
   for (const v1::ShardStatus& after : cluster.Status()) {
     bytes.push_back(
@@ -212,14 +211,16 @@ void ExpectBalanced(const Cluster& cluster, const std::function<void(Client&)>& 
 
 TEST(Placement, IsEvenForOneHugeTensorAndForPatternedIds) {
   const Cluster cluster(5);
-  ExpectBalanced(cluster, [](Client& client) {
+  // A connection counts as memory, and one that had just been closed might or might not.
+  Client client = cluster.Connect();
+  ExpectBalanced(cluster, [&] {
     std::vector tensors = {Parameter("huge", {50'000'000}, Constant(0), SGD())};
     for (int i = 0; i < 100; ++i)
       tensors.push_back(Parameter(absl::StrCat("tiny", i), {10}, Constant(0), SGD()));
     Must(client.Create(tensors));
   });
   for (const uint64_t stride : {uint64_t{1}, uint64_t{5}, uint64_t{4096}, uint64_t{1} << 40}) {
-    ExpectBalanced(cluster, [&](Client& client) {
+    ExpectBalanced(cluster, [&] {
       const std::string name = absl::StrCat("stride", stride);
       Must(client.Create(EmbeddingTable(name, 16, SGD())));
       Must(client.Assign(name, Sequence(1'000'000, 0, stride), Floats(16'000'000)));

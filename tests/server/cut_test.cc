@@ -1,12 +1,12 @@
 // Numbered pushes, cuts and claims, one message at a time.
 
 #include <atomic>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "proto/base/mutex.h"
 #include "tests/support/matchers.h"
 #include "tests/support/nodes.h"
 
@@ -120,17 +120,28 @@ TEST_F(Cuts, AShardThatRestartsBetweenAnyTwoStepsOfTheLeaderLosesNothing) {
   Must(nodes_.Ask(&Node::SaveSnapshot, "name: 's'"));
   // The leader's background work calls shard 1 too, so a restart may still be under way when the
   // test's own call returns. Setting the countdown waits for that.
-  std::mutex restarting;
+  Mutex mu;
+  bool restarting = false;
   int countdown = 0;
   const auto set_countdown = [&](int steps) {
-    const std::scoped_lock lock(restarting);
+    const MutexLock lock(mu);
+    mu.Await([&] { return !restarting; });
     return std::exchange(countdown, steps);
   };
   nodes_.drops = [&](uint32_t shard, const v1::PeerRequest& /*request*/) {
     if (shard != 1) return false;
-    const std::scoped_lock lock(restarting);
-    if (countdown == 0) return false;
-    if (--countdown == 0) nodes_.Replace(1);
+    {
+      const MutexLock lock(mu);
+      // The stop waits for the shard's own call to the leader, which must therefore not wait for
+      // it.
+      if (restarting) return true;
+      if (countdown == 0) return false;
+      if (--countdown > 0) return false;
+      restarting = true;
+    }
+    nodes_.Replace(1);
+    const MutexLock lock(mu);
+    restarting = false;
     return false;
   };
   uint64_t pushes = 0;
@@ -139,7 +150,7 @@ TEST_F(Cuts, AShardThatRestartsBetweenAnyTwoStepsOfTheLeaderLosesNothing) {
       SCOPED_TRACE(absl::StrCat("work ", work, ", step ", steps));
       // A push that only the leader has seen.
       ASSERT_OK(Push(0, ++pushes));
-      if (work == 2) nodes_.Replace(1);  // So that the leader settles the cluster.
+      if (work == 2) nodes_.Replace(1);  // So that the leader runs a rejoin cut.
       set_countdown(steps);
       const std::string create = absl::StrCat("definitions { dim: 1 name: 'n", pushes, "' }");
       (work == 0 ? nodes_.Ask(&Node::Create, create).status()

@@ -53,8 +53,17 @@ TEST(Failover, DataIsNeverGivenToAnotherCluster) {
   Scenario::Run({.shards = 1, .pool = 3}, [](Scenario& s) {
     s.Must(s.Count());
     Machine& primary = s.cluster.Primary(0);
-    for (Machine& machine : s.cluster.machines()) s.cluster.Stop(machine);
-    for (Machine& machine : s.cluster.machines()) s.Must(s.cluster.AwaitExit(*machine.daemon));
+    // The primary stops last, and the spare first, so that the shard is not handed over.
+    Machine& standby = s.cluster.Standby(0);
+    const auto stop = [&](Machine& machine) {
+      s.cluster.Stop(machine);
+      s.Must(s.cluster.AwaitExit(*machine.daemon));
+    };
+    for (Machine& machine : s.cluster.machines()) {
+      if (&machine != &primary && &machine != &standby) stop(machine);
+    }
+    stop(standby);
+    stop(primary);
     const uint64_t old_cluster = s.cluster.map().cluster();
     const bool stored = s.Must(primary.disk.Exists("/data/shutdown"));
     s.cluster.etcd().Wipe();
@@ -98,6 +107,73 @@ TEST(Failover, AStandbyGetsAllOfATensorThatIsAlteredWhileItIsSeeded) {
         EXPECT_EQ(s.Counted(), 1);
       },
       /*seeds=*/1);
+}
+
+TEST(Failover, NoPageIsSeededWhileTheShardIsHalfWayThroughAnAlteration) {
+  Scenario::Run({.shards = 2, .pool = 4}, [](Scenario& s) {
+    s.Must(s.client.Create(Parameter("large", {6'000'000}, Constant(1), SGD())));
+    s.Must(s.Count());
+    Machine& primary = s.cluster.Primary(1);
+    Machine& standby = s.cluster.Standby(1);
+    s.cluster.Kill(standby);
+    s.Await([&] { return !s.cluster.map().seats(1).has_standby(); });
+
+    // The seeding goes on once the primary is writing the ledger, which takes it a second.
+    Notification seeding;
+    Notification altering;
+    s.cluster.on_peer_call = [&](Machine& machine, const v1::PeerRequest& request) {
+      if (&machine == &primary && request.act().has_adopt() && !altering.notified()) {
+        primary.disk.SetFault(SimulatedDisk::Fault::kHung);
+        altering.Notify();
+      }
+      if (&machine != &standby || request.log_batch().events().empty()) return;
+      seeding.Notify();
+      altering.Wait();
+    };
+    s.cluster.Start(standby);
+    seeding.Wait();
+    v1::Alteration alteration;
+    alteration.set_name("t");
+    *alteration.mutable_optimizer() = SGD({.lr = 1, .momentum = 0.5});
+    const Future altered([&] { return s.client.Alter({alteration}); });
+    altering.Wait();
+    Sleep(absl::Seconds(1));
+    primary.disk.SetFault(SimulatedDisk::Fault::kNone);
+    s.Must(altered.Get());
+
+    s.AwaitWhole();
+    s.cluster.Kill(primary);
+    EXPECT_EQ(s.Counted(), 1);
+  });
+}
+
+// Shards whose versions differed would take every gradient for stale.
+TEST(Failover, VersionsAgreeAfterACrashEvenIfTheLeadersClockHasGoneBack) {
+  Scenario::Run({.shards = 2}, [](Scenario& s) {
+    s.Must(s.admin.SaveSnapshot("s"));
+    for (int push = 0; push < 5; ++push) s.Must(s.Count());
+    const uint64_t before = s.Must(s.client.Describe("t")).version();
+    s.cluster.Primary(0).daemon->process.wall_offset -= absl::Hours(1);
+    Machine& crashed = s.cluster.Primary(1);
+    s.cluster.Kill(crashed);
+    s.cluster.Start(crashed);
+    s.AwaitWhole();
+    EXPECT_TRUE(absl::IsDataLoss(s.Count()));
+    EXPECT_GT(s.Must(s.client.Describe("t")).version(), before + 1);
+  });
+}
+
+TEST(Failover, AStandbyThatCannotWriteItsLedgerKeepsTheOneThatItHas) {
+  Scenario::Run(kPair, [](Scenario& s) {
+    s.Must(s.admin.SaveSnapshot("s"));
+    Machine& standby = s.cluster.Standby(0);
+    s.cluster.Kill(standby);
+    s.Await([&] { return !s.cluster.map().seats(0).has_standby(); });
+    standby.disk.SetFault(SimulatedDisk::Fault::kFull, "/data/ledger");
+    s.cluster.Start(standby);
+    Sleep(absl::Seconds(10));
+    EXPECT_FALSE(s.Must(standby.disk.List("/data/ledger")).empty());
+  });
 }
 
 TEST(Failover, AShardThatHasWaitedForTheLeaderEndsThatProblem) {

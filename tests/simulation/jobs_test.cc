@@ -7,6 +7,7 @@
 #include "client/modes.h"
 #include "client/optimizers.h"
 #include "gmock/gmock.h"
+#include "optimizer/config.h"
 #include "tests/simulation/scenario.h"
 
 namespace paramd::sim {
@@ -80,6 +81,38 @@ TEST(Jobs, CutsDoNotOverlapOnAShardOfTheFirstRelease) {
     draining.Wait();
     s.Must(other.Create(Parameter("w", {1}, Constant(0), SGD({.lr = 1}))));
     s.Must(digest.Get());
+  });
+}
+
+TEST(Jobs, ALateCopyOfACallUndoesNothingThatHasComeSince) {
+  Scenario::Run({.shards = 1}, [](Scenario& s) {
+    const auto send = [&]<typename Request, typename Response>(
+                          absl::Status (Node::*method)(const Call&, const Request&, Response&),
+                          const std::string& text) {
+      Request request;
+      s.Must(ParseText(text, request));
+      request.mutable_caller()->set_protocol(kProtocolVersion);
+      Response response;
+      s.Must((*s.cluster.Primary(0).daemon->node.*method)({}, request, response));
+    };
+    s.Must(s.admin.SaveSnapshot("s"));
+    const auto first_calls = [&] {
+      send(&Node::Restore, "id: 1 name: 's'");
+      send(&Node::Alter, "id: 2 alterations { name: 't' expire_after: 0 }");
+      send(&Node::Alter, "id: 3 alterations { name: 't' expire_after: 7 }");
+      send(&Node::Set, "id: 4 name: 't' lr: 5");
+    };
+    first_calls();
+    send(&Node::Restore, "id: 5 name: 's'");
+    send(&Node::Alter, "id: 6 alterations { name: 't' expire_after: 9 }");
+    send(&Node::Set, "id: 7 name: 't' lr: 2");
+    EXPECT_EQ(s.Counted(), 0);
+    s.Must(s.Count());
+
+    first_calls();
+    s.Must(s.Count());
+    EXPECT_EQ(s.Counted(), 4);
+    EXPECT_EQ(s.Must(s.client.Describe("t")).definition().expire_after(), 9);
   });
 }
 

@@ -52,8 +52,8 @@ void WithStores(absl::FunctionRef<void(MetadataStore&, MetadataStore&)> test) {
     const EtcdOptions options{{std::string(endpoint)}, absl::StrCat("/contract-", RandomId())};
     test(*MakeEtcdMetadataStore(options, network), *MakeEtcdMetadataStore(options, network));
   };
-  if (const char* real = std::getenv("PARAMD_TEST_ETCD"))
-    return run(real, Network::Grpc());  // NOLINT(concurrency-mt-unsafe)
+  const char* real = std::getenv("PARAMD_TEST_ETCD");  // NOLINT(concurrency-mt-unsafe)
+  if (real != nullptr) return run(real, Network::Grpc());
   Scheduler scheduler(/*seed=*/1, /*preemption=*/0);
   Wires wires(scheduler);
   SimulatedNetwork network(wires);

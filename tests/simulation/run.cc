@@ -157,8 +157,13 @@ class Run {
   void CheckSnapshots() {
     Client client = Connect();
     Admin admin(client);
-    for (const std::string& name : operator_->snapshots())
-      Require(scheduler_, "verifying a snapshot", admin.VerifySnapshot(name));
+    for (const std::string& name : operator_->snapshots()) {
+      const absl::Status verified = admin.VerifySnapshot(name).status();
+      // A standby whose disk has failed can take over and then die, with the only newest ledger.
+      const bool went_with_a_loss =
+          absl::IsNotFound(verified) && cluster_.may_have_lost() && cluster_.map().promotions() > 0;
+      if (!went_with_a_loss) Require(scheduler_, "verifying a snapshot", verified);
+    }
     const std::string digest = Require(scheduler_, "a digest", admin.Digest());
     Require(scheduler_, "the last save", admin.SaveSnapshot("last"));
 

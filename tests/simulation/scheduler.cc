@@ -38,7 +38,7 @@ Scheduler::Scheduler(uint64_t seed, double preemption)
 // Work that has not started can own objects whose destructors would use the scheduler.
 Scheduler::~Scheduler() {
   for (const std::unique_ptr<Thread>& thread : threads_)
-    std::ignore = new absl::AnyInvocable<void()>(std::move(thread->work));
+    std::ignore = std::make_unique<absl::AnyInvocable<void()>>(std::move(thread->work)).release();
 }
 
 absl::Status Scheduler::Run(absl::AnyInvocable<void()> body) {

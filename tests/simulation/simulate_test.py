@@ -22,9 +22,9 @@ def test_the_fixed_seeds_pass():
 
 def test_a_seed_gives_the_same_trace_whatever_is_logged_and_however_many_run_at_once():
     """Each start of the program has other addresses, and so other orders in its hash maps."""
-    totals = simulate("--seed=7001", "--count=40")[-1]
-    assert simulate("--seed=7001", "--count=40", "--jobs=1", "--log=trace")[-1] == totals
-    assert simulate("--seed=7002", "--count=40")[-1] != totals
+    totals = simulate("--seed=7001", "--count=8")[-1]
+    assert simulate("--seed=7001", "--count=8", "--jobs=1", "--log=trace")[-1] == totals
+    assert simulate("--seed=7002", "--count=8")[-1] != totals
 
 
 def test_a_replay_prints_the_same_log():

@@ -153,6 +153,9 @@ void Trainer::Alter() {
   own_.history.Attempt([&](History::State& state) { state[tensor].Alter(momentum, expire_after); });
   const absl::Status status = client_->Alter({alteration});
   if (!status.ok()) Interpret(status);
+  // A call that has timed out can take effect at any later time, which the model cannot follow.
+  while (!status.ok() && cluster_.wires().IsUnderWay("Paramd/Alter"))
+    Sleep(absl::Milliseconds(100));
   // An alteration goes by name, so it also applies to a tensor that a restore has brought back.
   const bool known = status.ok() && workload_.restores.size() == restores_;
   Resolve(own_, known ? Outcome::kApplied : Outcome::kOpen);

@@ -24,11 +24,24 @@ void Wires::Reset(const Process& server) {
 
 StreamPtr Wires::Open(const std::string& address, std::string_view method, absl::Time deadline) {
   // A new connection gives up after 2 s, and one that is open when its pings have failed for 30 s.
-  return std::make_shared<Stream>(Stream{.address = address,
-                                         .method = std::string(method),
-                                         .timeout = deadline - Now(),
-                                         .client = &scheduler_.process(),
-                                         .patience = absl::Seconds(scheduler_.OneOf({2, 30, 30}))});
+  auto stream =
+      std::make_shared<Stream>(Stream{.address = address,
+                                      .method = std::string(method),
+                                      .timeout = deadline - Now(),
+                                      .client = &scheduler_.process(),
+                                      .patience = absl::Seconds(scheduler_.OneOf({2, 30, 30}))});
+  std::erase_if(opened_, [](const std::weak_ptr<Stream>& old) { return old.expired(); });
+  opened_.push_back(stream);
+  return stream;
+}
+
+bool Wires::IsUnderWay(std::string_view method) const {
+  return std::ranges::any_of(opened_, [&](const std::weak_ptr<Stream>& opened) {
+    const StreamPtr stream = opened.lock();
+    if (stream == nullptr || stream->client != &scheduler_.process() || stream->method != method)
+      return false;
+    return stream->server == nullptr || stream->server->alive();
+  });
 }
 
 void Wires::Send(const StreamPtr& stream, const google::protobuf::MessageLite& request) {

@@ -80,6 +80,8 @@ class Wires {
   StreamPtr Open(const std::string& address, std::string_view method, absl::Time deadline);
   void Send(const StreamPtr& stream, const google::protobuf::MessageLite& request);
   void Close(const StreamPtr& stream);
+  // Whether a call that this process has made of the method can still take effect.
+  bool IsUnderWay(std::string_view method) const;
 
   // The server's side. Receive waits for a request, and is false if no more can come.
   bool Receive(Stream& stream, google::protobuf::MessageLite& request);
@@ -112,6 +114,7 @@ class Wires {
   std::map<std::string, Listener> listeners_;
   // Those whose handler is running.
   std::list<StreamPtr> served_;
+  std::vector<std::weak_ptr<Stream>> opened_;
   Weather weather_;
   std::map<std::pair<std::string, std::string>, int> cuts_;
   uint64_t messages_ = 0;

@@ -47,7 +47,7 @@ absl::Status Nodes::Start() {
   }
   connected_ = true;
   for (const std::unique_ptr<Node>& started : nodes_) started->Start([](bool /*healthy*/) {});
-  // Every turn of the leader's settles the cluster first.
+  // Every turn of the leader's has the shards rejoin first.
   v1::PeerRequest join;
   join.mutable_join();
   Sign(OptionsOf(0), join);
