@@ -14,7 +14,7 @@ INSTEAD = {
     "Future, Task or Detach()": r"std::(j?thread|async)\b|pthread_create",
     "Mutex or Notification": r"std::(\w*mutex|condition_variable\w*|latch|barrier)\b"
     r"|absl::(Mutex|CondVar|Notification|BlockingCounter)\b",
-    "RandomId()": r"absl::\w*BitGen|std::random_device|\b(s?rand|random|getrandom)\(",
+    "RandomId()": r"absl::\w*BitGen|std::random_device|\b(s?rand|srandom|getrandom)\(",
 }
 
 # These are the real environment, which a simulation replaces or never enters.

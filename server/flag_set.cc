@@ -20,7 +20,7 @@ std::string VariableOf(const std::string& flag) {
 }
 
 // An empty variable counts as unset.
-std::optional<std::string> Environment(const std::string& variable) {
+std::optional<std::string> ReadVariable(const std::string& variable) {
   const char* text = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe)
   if (text == nullptr || *text == '\0') return std::nullopt;
   return text;
@@ -81,7 +81,7 @@ absl::Status FlagSet::ReadConfigFile(const std::string& path) {
 }
 
 absl::Status FlagSet::Apply() {
-  if (!config_file_) config_file_ = Environment(VariableOf("config"));
+  if (!config_file_) config_file_ = ReadVariable(VariableOf("config"));
   if (config_file_) RETURN_IF_ERROR(ReadConfigFile(*config_file_));
   for (Flag& flag : flags_) {
     if (flag.option->count() > 0) flag.values.clear();
@@ -90,7 +90,7 @@ absl::Status FlagSet::Apply() {
     if (flag.kind == Kind::kSingle && flag.values.size() > 1)
       return absl::InvalidArgumentError(absl::StrCat("--", flag.name, " is given twice"));
     const std::string variable = VariableOf(flag.name);
-    if (const std::optional<std::string> text = Environment(variable); text && flag.values.empty())
+    if (const std::optional<std::string> text = ReadVariable(variable); text && flag.values.empty())
       flag.values.push_back({*text, variable});
     for (const auto& [text, origin] : flag.values) RETURN_IF_ERROR(Within(origin, flag.set(text)));
   }

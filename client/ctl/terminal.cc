@@ -63,7 +63,7 @@ std::string Table(const std::vector<Row>& rows) {
 
 std::string When(int64_t unix_micros) {
   const absl::Time time = absl::FromUnixMicros(unix_micros);
-  const int64_t seconds = std::max<int64_t>(absl::ToInt64Seconds(absl::Now() - time), 0);
+  const int64_t seconds = std::max<int64_t>(absl::ToInt64Seconds(WallTime() - time), 0);
   std::string age = absl::StrCat(seconds, " s");
   if (seconds >= 120) age = absl::StrCat(seconds / 60, " min");
   if (seconds >= 7200) age = absl::StrCat(seconds / 3600, " h");

@@ -49,11 +49,13 @@ v1::Event::Marks JobCuts::AwaitOpenPushes() {
   }
   for (const absl::Time limit = Now() + limits.drain;
        !awaited.empty() && gate.is(Gate::State::kHolding) && Now() < limit;) {
-    const auto has_moved = [&, seen = state.changes()] {
+    const auto has_moved = [&, seen = state.changes()]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return state.changes() != seen || !gate.is(Gate::State::kHolding);
     };
     if (!core_.mu.AwaitUntil(has_moved, Now() + limits.silence) && gate.is_empty()) break;
-    std::erase_if(awaited, [&](uint64_t id) { return !state.trainers()[id].is_open(); });
+    std::erase_if(awaited, [&](uint64_t id) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      return !state.trainers()[id].is_open();
+    });
   }
   v1::Event::Marks marks;
   if (gate.is(Gate::State::kHolding))

@@ -43,7 +43,7 @@ absl::Status Reads::AwaitVersions(const v1::PullRequest& request, absl::Time dea
     ASSIGN_OR_RETURN(const Entry* found, catalog.Find(wanted.name(), wanted.generation()));
     // The entry can go during the wait.
     const uint64_t generation = found->generation;
-    const auto reached = [&] {
+    const auto reached = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       const Entry* entry = catalog.Find(generation);
       return !gate.is(Gate::State::kClosed) &&
              (entry == nullptr || entry->settled() >= wanted.version());

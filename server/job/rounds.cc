@@ -8,9 +8,8 @@
 
 namespace paramd {
 
-void Rounds::StepReady(std::vector<uint64_t> generations)
-    ABSL_NO_THREAD_SAFETY_ANALYSIS {  // NOLINT(*-value-param): the caller's list can change
-                                      // meanwhile.
+// NOLINTNEXTLINE(*-value-param): the caller's list can change while the mutex is released.
+void Rounds::StepReady(std::vector<uint64_t> generations) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   struct Work {
     uint64_t generation;
     std::shared_ptr<Tensor> tensor;

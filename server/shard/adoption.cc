@@ -13,7 +13,7 @@ void LogDiskError(const ShardCore& shard, std::string_view what, const absl::Sta
     spdlog::error("{}: {}", what, status.message());
 }
 
-bool Restores(const ShardCore& shard, const v1::PeerRequest::Adopt& adopt) {
+bool IsRestore(const ShardCore& shard, const v1::PeerRequest::Adopt& adopt) {
   return adopt.has_ledger() && !adopt.addition() &&
          adopt.ledger().restore() != shard.ledger.Read(&v1::Ledger::restore);
 }
@@ -22,7 +22,7 @@ absl::Status AdoptLedger(ShardCore& shard, const v1::PeerRequest::Adopt& adopt) 
   const v1::Ledger& ledger = adopt.ledger();
   if (adopt.addition() && ledger.version() != shard.ledger.version() + 1)
     return absl::UnavailableError("the shard has missed a change to the ledger");
-  const bool restores = Restores(shard, adopt);
+  const bool restores = IsRestore(shard, adopt);
   shard.ledger.Update(ledger, adopt.addition());
 
   // The leader's copy is durable already. A full disk here must not stop training.
@@ -55,7 +55,7 @@ absl::StatusOr<v1::AdoptReply> Adopt(ShardCore& shard, const v1::PeerRequest::Ad
   if (adopt.has_placement()) shard.slots.SetMigration(nullptr);
   // A standby may have taken over since the leader had the snapshot checked, and lack its part. It
   // must not drop the present state before it has that.
-  if (Restores(shard, adopt) && !shard.life.is_standby() && !shard.life.is_empty())
+  if (IsRestore(shard, adopt) && !shard.life.is_standby() && !shard.life.is_empty())
     RETURN_IF_ERROR(shard.part_fetcher.Require(shard.reconciler.SourcesNeeded(adopt.ledger())));
 
   shard.standby.Log(
