@@ -57,7 +57,7 @@ absl::Status ClaimEdits(JobCore& core, const v1::ClaimEditsRequest& request, abs
   JobState& state = core.state;
   Trainers& trainers = state.trainers();
   // Null unless the trainer is a member.
-  const auto find_team = [&]() -> const Team* {
+  const auto find_team = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS -> const Team* {
     const Team* team = state.FindTeam(request.round_of());
     return team != nullptr && team->HasMember(request.trainer()) &&
                    trainers.contains(request.trainer())

@@ -29,8 +29,8 @@ class Scenario {
 
   // These end the run if they fail.
   template <typename Result>
-  auto Must(Result result, std::source_location at = std::source_location::current()) {
-    return Require(scheduler, absl::StrCat("line ", at.line()), std::move(result));
+  auto Must(Result&& result, std::source_location at = std::source_location::current()) {
+    return Require(scheduler, absl::StrCat("line ", at.line()), std::forward<Result>(result));
   }
   void Await(absl::FunctionRef<bool()> holds,
              std::source_location at = std::source_location::current());
