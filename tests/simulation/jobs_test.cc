@@ -164,7 +164,7 @@ TEST(Jobs, RowsThatHaveExpiredStaySoIfTheStepCountGoesBackDuringAResize) {
     s.Must(s.Count());
     // No row of shard 1 is written again, so that shard does not free them by itself.
     const std::vector<uint64_t> id = {
-        *std::ranges::find_if(s.ids, [](uint64_t id) { return EqualRun(0, 2)[RowSlot(id)]; })};
+        *std::ranges::find_if(s.ids, [](uint64_t id) { return EqualRun(0, 2).test(RowSlot(id)); })};
     const std::vector<float> one = {1};
     for (int step = 0; step < 2; ++step) s.Must(s.client.Push("t", id, one));
 
