@@ -36,7 +36,7 @@ cc_binary(
     deps = [":main"],
 )
 
-# A few seeds, which `./dev sanitize` runs too. simulate_test.py runs many more.
+# A few seeds, for `./dev sanitize`. simulate_test.py runs many more.
 cc_test(
     name = "seeds_test",
     args = ["--count=60"],
